@@ -91,6 +91,8 @@ pub struct Attr {
     pub mtime: Time,
     /// When anything about it last changed.
     pub ctime: Time,
+    /// When it was made, if the store knows.
+    pub btime: Option<Time>,
 }
 
 impl Attr {

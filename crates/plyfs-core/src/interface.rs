@@ -43,6 +43,10 @@ pub trait Node: Any + Send + Sync {
     /// Changes attributes, and returns them all.
     fn set_attr(&self, change: &SetAttr) -> Result<Attr>;
 
+    /// Tells the store that a user has read this file or directory, which no other call does. The store moves the
+    /// atime if its own rules say so. It never moves the ctime.
+    fn mark_read(&self) -> Result<()>;
+
     /// The entry of this directory with this name.
     fn lookup(&self, name: &OsStr) -> Result<Found>;
 
@@ -127,6 +131,13 @@ pub trait File: Send + Sync {
     /// The first byte of data or of a hole from `offset` on. The end counts as a hole, and a hole may count
     /// as data. `None` if `offset` is not before the end, or no data follows.
     fn seek(&self, offset: u64, what: Seek) -> Result<Option<u64>>;
+
+    /// Comes before a writer's `close`, and reports the failed writes that a store reports only then, as NFS does.
+    /// It makes nothing durable, and the file stays usable.
+    fn flush(&self) -> Result<()>;
+
+    /// Whether [`flush`](Self::flush) may have something to report. If not, a caller may leave it out.
+    fn needs_flush(&self) -> bool;
 
     /// Makes the content and the length durable, and with `attributes` those too.
     fn sync(&self, attributes: bool) -> Result<()>;

@@ -55,6 +55,7 @@ pub(crate) fn blank_attr(number: u64, kind: Kind) -> FileAttr {
         atime: never,
         mtime: never,
         ctime: never,
+        btime: None,
     };
     file_attr(number, &attr)
 }

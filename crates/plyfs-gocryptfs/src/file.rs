@@ -137,6 +137,14 @@ impl File for PlainFile {
         Err(Errno::BADF.into())
     }
 
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn needs_flush(&self) -> bool {
+        false
+    }
+
     fn sync(&self, _: bool) -> Result<()> {
         Ok(())
     }

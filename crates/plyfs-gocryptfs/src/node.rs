@@ -155,6 +155,10 @@ impl Node for PlainNode {
         Ok(findings)
     }
 
+    fn mark_read(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn sync_entries(&self) -> Result<()> {
         Ok(())
     }

@@ -82,6 +82,14 @@ impl File for Handle {
         self.open.shared()?.seek(offset, what)
     }
 
+    fn flush(&self) -> Result<()> {
+        self.open.shared()?.file.flush()
+    }
+
+    fn needs_flush(&self) -> bool {
+        self.open.shared().map_or(true, |state| state.file.needs_flush())
+    }
+
     fn sync(&self, attributes: bool) -> Result<()> {
         self.open.sync(attributes)
     }

@@ -247,6 +247,10 @@ impl Node for ContentNode {
         self.unlocked()?.child.remove_xattr(&self.stored_xattr_name(name)?)
     }
 
+    fn mark_read(&self) -> Result<()> {
+        self.child.mark_read()
+    }
+
     fn sync_entries(&self) -> Result<()> {
         self.child.sync_entries()
     }

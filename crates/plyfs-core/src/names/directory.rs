@@ -158,6 +158,10 @@ impl Node for Directory {
         self.child.remove_xattr(name)
     }
 
+    fn mark_read(&self) -> Result<()> {
+        self.child.mark_read()
+    }
+
     fn sync_entries(&self) -> Result<()> {
         self.child.sync_entries()
     }

@@ -148,6 +148,20 @@ impl File for ObjectFile {
         })
     }
 
+    fn flush(&self) -> Result<()> {
+        let losses = self.shared().state.lock().losses(self.node.id);
+        // The loss stays for the next sync to report as well.
+        if self.losses.load(Relaxed) == losses {
+            Ok(())
+        } else {
+            Err(Error::new(Errno::NOSPC, "the store had no room for earlier writes"))
+        }
+    }
+
+    fn needs_flush(&self) -> bool {
+        true
+    }
+
     fn sync(&self, _: bool) -> Result<()> {
         let synced = self.shared().sync(Asker::Writer(self.node.id));
         // An outage must not hide a loss, since the next sync may succeed.

@@ -209,6 +209,11 @@ impl Node for ObjectNode {
         self.shared().change(|state| state.tree.set_xattr(self.id, name.as_bytes(), None, SetXattr::Replace))
     }
 
+    fn mark_read(&self) -> Result<()> {
+        // Reading writes nothing to the store.
+        Ok(())
+    }
+
     fn sync_entries(&self) -> Result<()> {
         self.look(|inode| inode.directory().map(drop))?;
         self.shared().sync(Asker::Names)

@@ -133,6 +133,7 @@ impl Inode {
             atime,
             mtime,
             ctime,
+            btime: None,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use plyfs_core::{Access, Errno, File, PAGE, Result, Seek, Verify};
 use rustix::fs::{self, FallocateFlags, SeekFrom};
@@ -21,11 +21,14 @@ pub(super) struct FolderFile {
     access: Access,
     /// How much has been written in large calls since the last step.
     streamed: AtomicU64,
+    /// Whether the store may have a failed write to report at `close`.
+    unflushed: AtomicBool,
 }
 
 impl FolderFile {
     pub(super) fn new(folder: Arc<Folder>, fd: Arc<OwnedFd>, access: Access) -> Self {
-        Self { folder, fd, access, streamed: AtomicU64::new(0) }
+        sys::keep_atime(&fd);
+        Self { folder, fd, access, streamed: AtomicU64::new(0), unflushed: AtomicBool::new(false) }
     }
 
     fn begin_change(&self) -> Result<Change<'_>> {
@@ -83,6 +86,7 @@ impl File for FolderFile {
                 len => done += len,
             }
         }
+        self.unflushed.store(self.needs_flush(), Ordering::Release);
         self.write_behind(offset + done as u64, done as u64);
         Ok(())
     }
@@ -109,6 +113,17 @@ impl File for FolderFile {
             Err(Errno::NXIO) => Ok(None),
             found => Ok(Some(found?)),
         }
+    }
+
+    fn flush(&self) -> Result<()> {
+        if self.unflushed.swap(false, Ordering::AcqRel) {
+            sys::close_duplicate(&self.fd)?;
+        }
+        Ok(())
+    }
+
+    fn needs_flush(&self) -> bool {
+        !self.folder.is_local
     }
 
     fn sync(&self, attributes: bool) -> Result<()> {

@@ -49,6 +49,7 @@ fn open_as(path: &Path, access: Access, is_store: bool) -> Result<Arc<dyn Ply>> 
         is_store,
         process: Owner { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() },
         pins_unlinked: sys::keeps_unlinked_nodes(&fd)?,
+        is_local: sys::is_local(&fd)?,
         changed: AtomicBool::new(false),
         modes: RwLock::new(()),
         known: Mutex::default(),
@@ -73,6 +74,7 @@ struct Folder {
     is_store: bool,
     process: Owner,
     pins_unlinked: bool,
+    is_local: bool,
     /// Whether anything may have been written since the last `settle`.
     changed: AtomicBool,
     /// Held for writing while a mode is widened, so that nobody sees or overwrites the wider one.

@@ -104,6 +104,7 @@ impl Node for FolderNode {
 
     fn list(&self) -> Result<Vec<DirEntry>> {
         let fd = self.open_directory()?;
+        sys::keep_atime(&fd);
         let mut buffer = [MaybeUninit::uninit(); 32 << 10];
         let mut stream = RawDir::new(&fd, &mut buffer);
         let mut entries = Vec::new();
@@ -219,6 +220,25 @@ impl Node for FolderNode {
         self.with_descriptor(|fd| {
             sys::either(fd, fs::fremovexattr(fd, name), |path| fs::removexattr(path, name))
         })
+    }
+
+    fn mark_read(&self) -> Result<()> {
+        // A server goes by the reads that it has served, and another would cost a round trip.
+        if !self.folder.is_local {
+            return Ok(());
+        }
+        // Only a read moves the atime and not the ctime.
+        match self.kind {
+            Kind::File => {
+                let fd = self.open_descriptor(OFlags::RDONLY)?;
+                rustix::io::pread(&fd, &mut [0], fs::fstat(&fd)?.st_size as u64)?;
+            }
+            Kind::Directory => {
+                RawDir::new(self.open_directory()?, &mut [MaybeUninit::uninit(); 512]).next().transpose()?;
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn sync_entries(&self) -> Result<()> {

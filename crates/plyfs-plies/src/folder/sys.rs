@@ -1,7 +1,7 @@
 //! Thin wrappers of system calls. Most take an `O_PATH` descriptor, which `/proc` turns back into a path.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd};
 
 use plyfs_core::{Attr, Errno, Kind, Owner, SetAttr, Time};
 use rustix::fs::{
@@ -39,7 +39,8 @@ pub(super) fn file_type(kind: Kind) -> FileType {
 
 /// The entry `name` of the directory `fd`, or `fd` itself if the name is empty.
 pub(super) fn stat(fd: impl AsFd, name: impl Arg) -> Result<Stat> {
-    let stat = fs::statx(fd, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
+    let stat = fs::statx(fd, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, wanted)?;
     let time = |time: StatxTimestamp| Time { seconds: time.tv_sec, nanos: time.tv_nsec.min(999_999_999) };
     let attr = Attr {
         serial: stat.stx_ino,
@@ -53,6 +54,7 @@ pub(super) fn stat(fd: impl AsFd, name: impl Arg) -> Result<Stat> {
         atime: time(stat.stx_atime),
         mtime: time(stat.stx_mtime),
         ctime: time(stat.stx_ctime),
+        btime: (stat.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(stat.stx_btime)),
     };
     Ok(Stat { identity: (fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino), attr })
 }
@@ -141,6 +143,38 @@ pub(super) fn sized(call: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>
 pub(super) fn keeps_unlinked_nodes(fd: &OwnedFd) -> Result<bool> {
     const NFS_FUSE_SMB2_CIFS: [u32; 4] = [0x6969, 0x6573_5546, 0xfe53_4d42, 0xff53_4d42];
     Ok(!NFS_FUSE_SMB2_CIFS.contains(&(fs::fstatfs(fd)?.f_type as u32)))
+}
+
+/// Whether the file system is known to be on this machine, and so to refuse a write at once rather than at `close`.
+pub(super) fn is_local(fd: &OwnedFd) -> Result<bool> {
+    const LOCAL: [u32; 9] = [
+        0xef53,      // ext2, ext3 and ext4
+        0x5846_5342, // XFS
+        0x9123_683e, // btrfs
+        0xf2f5_2010, // F2FS
+        0x2fc1_2fc1, // ZFS
+        0xca45_1a4e, // bcachefs
+        0x0102_1994, // tmpfs
+        0x4d44,      // FAT
+        0x2011_bab0, // exFAT
+    ];
+    Ok(LOCAL.contains(&(fs::fstatfs(fd)?.f_type as u32)))
+}
+
+/// Stops reads through `fd` from moving the atime. Only the owner and root may, and others do without.
+pub(super) fn keep_atime(fd: &OwnedFd) {
+    let _ = fs::fcntl_setfl(fd, OFlags::NOATIME);
+}
+
+/// Hears what the file system has to say at `close`, and leaves `fd` open.
+#[expect(unsafe_code, reason = "dropping a descriptor discards the result of close")]
+pub(super) fn close_duplicate(fd: &OwnedFd) -> Result<()> {
+    let duplicate = rustix::io::fcntl_dupfd_cloexec(fd, 0)?.into_raw_fd();
+    // SAFETY: the duplicate is open, and nothing else owns it.
+    if unsafe { libc::close(duplicate) } == 0 {
+        return Ok(());
+    }
+    Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
 }
 
 /// Starts writing a range to the disk, without waiting for it.

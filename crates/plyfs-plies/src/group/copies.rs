@@ -248,6 +248,18 @@ impl File for Copies {
         }
     }
 
+    fn flush(&self) -> Result<()> {
+        if self.access == Access::Read || !self.needs_flush() {
+            return Ok(());
+        }
+        let shared = &self.node.shared;
+        shared.change(|| shared.each(None, |link| self.file(link)?.flush()).map(drop))
+    }
+
+    fn needs_flush(&self) -> bool {
+        self.files.lock().iter().filter_map(|(_, file)| file.as_ref()).any(|file| file.needs_flush())
+    }
+
     fn sync(&self, attributes: bool) -> Result<()> {
         let shared = &self.node.shared;
         if shared.access == Access::Read {

@@ -175,6 +175,10 @@ impl Node for GroupNode {
         })
     }
 
+    fn mark_read(&self) -> Result<()> {
+        self.ask(|part| part.mark_read())
+    }
+
     fn sync_entries(&self) -> Result<()> {
         if self.shared.access == Access::Read || self.kind != Kind::Directory {
             return self.ask(|part| part.sync_entries());

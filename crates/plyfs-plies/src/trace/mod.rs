@@ -165,6 +165,10 @@ impl Node for TraceNode {
         self.trace.time(|| self.child.remove_xattr(name))
     }
 
+    fn mark_read(&self) -> Result<()> {
+        self.trace.time(|| self.child.mark_read())
+    }
+
     fn sync_entries(&self) -> Result<()> {
         self.trace.time(|| self.child.sync_entries())
     }
@@ -230,6 +234,14 @@ impl File for TraceFile {
 
     fn seek(&self, offset: u64, what: Seek) -> Result<Option<u64>> {
         self.trace.time(|| self.child().seek(offset, what))
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.trace.time(|| self.child().flush())
+    }
+
+    fn needs_flush(&self) -> bool {
+        self.child().needs_flush()
     }
 
     fn sync(&self, attributes: bool) -> Result<()> {

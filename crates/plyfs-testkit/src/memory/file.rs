@@ -93,6 +93,14 @@ impl File for MemoryFile {
         self.node.call(|inode| Ok(inode.content.seek(offset, what)))
     }
 
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn needs_flush(&self) -> bool {
+        false
+    }
+
     fn sync(&self, attributes: bool) -> Result<()> {
         self.node.store.change(|state| {
             state.disk.sync(self.node.id, attributes);

@@ -164,6 +164,10 @@ impl Node for MemoryNode {
         self.change(|inode| inode.remove_xattr(name))
     }
 
+    fn mark_read(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn sync_entries(&self) -> Result<()> {
         self.store.change(|state| {
             state.tree.entries(self.id)?;

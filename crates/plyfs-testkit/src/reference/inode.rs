@@ -78,6 +78,7 @@ impl Inode {
             atime: self.atime,
             mtime: self.mtime,
             ctime: self.ctime,
+            btime: None,
         }
     }
 

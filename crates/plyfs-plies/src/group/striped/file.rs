@@ -124,6 +124,31 @@ impl File for Handle {
         self.striped.seek(&self.striped.state.read(), offset, what)
     }
 
+    fn flush(&self) -> Result<()> {
+        if self.access == Access::Read || !self.needs_flush() {
+            return Ok(());
+        }
+        let (striped, shared) = (&self.striped, &self.striped.node.shared);
+        shared.change(|| {
+            let _state = striped.state.read();
+            if striped.overlay.lock().is_empty() {
+                striped.each_piece(|_, piece| piece.flush())
+            } else {
+                // Such a store refuses the changes that wait in the journal only when it gets them.
+                shared.flush(&mut shared.journal.lock(), striped)
+            }
+        })
+    }
+
+    fn needs_flush(&self) -> bool {
+        self.striped
+            .pieces
+            .lock()
+            .iter()
+            .filter_map(|piece| piece.file.as_ref())
+            .any(|file| file.needs_flush())
+    }
+
     fn sync(&self, attributes: bool) -> Result<()> {
         let (striped, shared) = (&self.striped, &self.striped.node.shared);
         if shared.access == Access::Read {
