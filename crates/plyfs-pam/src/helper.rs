@@ -1,19 +1,19 @@
-//! Running `plyfs pam` as the user, so that nothing of the host process leaks into it, nor the other way.
+//! Running `plyfs pam` as the user.
+//!
+//! Its standard output is a socket. Before it starts a daemon it sends a byte there, and waits for the socket to
+//! close. Meanwhile it is moved to the daemon's [scope](crate::scope).
 
-use std::fs::File;
-use std::io::{self, Error, ErrorKind, Result, Write};
-use std::mem::zeroed;
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
-use std::ptr::null_mut;
-use std::time::{Duration, Instant};
+use std::io::{self, Error, Read, Result, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
 
-use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Pid, Signal, kill_process_group};
 use uzers::os::unix::UserExt;
 
+use crate::process::{self, Account};
 use crate::settings::Settings;
+use crate::{guarded, scope};
 
 /// Each of `passwords` becomes a line of its standard input.
 pub fn run(settings: &Settings, action: &str, passwords: &[&[u8]]) -> Result<()> {
@@ -27,92 +27,23 @@ pub fn run(settings: &Settings, action: &str, passwords: &[&[u8]]) -> Result<()>
         pipe.write_all(password).and_then(|()| pipe.write_all(b"\n"))?;
     }
     drop(pipe);
-    let said = File::from(memfd_create("plyfs errors", MemfdFlags::CLOEXEC)?);
+    let (mut socket, output) = UnixStream::pair()?;
+    socket.set_nonblocking(true)?;
 
     let mut command = Command::new(program);
-    command.args(["pam", action, "--"]).args([volume, dir]).current_dir("/");
+    command.args(["pam", action, "--"]).args([volume, dir]).stdin(input).stdout(OwnedFd::from(output));
     command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", user.home_dir());
-    command.stdin(input).stdout(Stdio::null()).stderr(said.try_clone()?);
-    let (uid, gid) = (user.uid(), user.primary_group_id());
     let groups = user.groups().ok_or_else(|| Error::other("cannot list the user's groups"))?;
-    let groups: Vec<_> = groups.iter().map(|group| group.gid()).collect();
-    // SAFETY: `become_user` allocates nothing, and makes only calls that are safe after a fork.
-    unsafe { command.pre_exec(move || become_user(uid, gid, &groups)) };
+    let groups = groups.iter().map(|group| group.gid()).collect();
+    let account = Account { uid: user.uid(), gid: user.primary_group_id(), groups };
 
-    let _reaping = OwnReaping::begin();
-    let mut child =
-        command.spawn().map_err(|error| Error::other(format!("{}: {error}", program.display())))?;
-    let status = within(*timeout, || child.try_wait()).inspect_err(|error| {
-        if error.kind() == ErrorKind::TimedOut {
-            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-            // One that hangs in the kernel cannot be waited for.
-            let _ = within(Duration::from_secs(1), || child.try_wait());
+    let mut may_ask = action == "open";
+    process::run(command, account, *timeout, |child| {
+        if may_ask && matches!(socket.read(&mut [0]), Ok(1)) {
+            may_ask = false;
+            // A volume that closes with this session is better than none.
+            guarded("give the daemon a scope", || scope::adopt(child.id(), user.uid(), *timeout / 3));
+            let _ = socket.shutdown(Shutdown::Write);
         }
-    })?;
-    if status.success() {
-        return Ok(());
-    }
-    let mut text = [0; 1024];
-    let length = said.read_at(&mut text, 0)?;
-    Err(Error::other(format!("{status}: {}", String::from_utf8_lossy(&text[..length]).trim_end())))
-}
-
-/// Repeats `attempt` until it gives something.
-pub fn within<T>(timeout: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let start = Instant::now();
-    loop {
-        match attempt()? {
-            Some(done) => return Ok(done),
-            None if start.elapsed() > timeout => return Err(ErrorKind::TimedOut.into()),
-            None => std::thread::sleep(Duration::from_millis(10)),
-        }
-    }
-}
-
-fn become_user(uid: u32, gid: u32, groups: &[u32]) -> Result<()> {
-    let check = |result| if result == -1 { Err(Error::last_os_error()) } else { Ok(()) };
-    // SAFETY: every pointer is to a value of the right type that outlives its call, and all zeros is an empty set.
-    unsafe {
-        // A group of its own can be killed whole, and has no terminal.
-        check(libc::setsid())?;
-        check(libc::sigprocmask(libc::SIG_SETMASK, &zeroed(), null_mut()))?;
-        for signal in 1..32 {
-            libc::signal(signal, libc::SIG_DFL);
-        }
-        // Marked rather than closed, since one of them reports a failed exec.
-        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) != 0 {
-            // Before Linux 5.11.
-            for descriptor in 3..libc::sysconf(libc::_SC_OPEN_MAX).clamp(1024, 1 << 20) as i32 {
-                libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
-            }
-        }
-        if libc::geteuid() == 0 {
-            check(libc::setgroups(groups.len(), groups.as_ptr()))?;
-        }
-        check(libc::setresgid(gid, gid, gid))?;
-        check(libc::setresuid(uid, uid, uid))
-    }
-}
-
-/// While this lives, the host can neither reap our child nor have the kernel discard its status.
-struct OwnReaping(libc::sigaction);
-
-impl OwnReaping {
-    fn begin() -> Self {
-        // SAFETY: all zeros is the default action, and both pointers are valid.
-        unsafe {
-            let mut usual = zeroed();
-            libc::sigaction(libc::SIGCHLD, &zeroed(), &mut usual);
-            Self(usual)
-        }
-    }
-}
-
-impl Drop for OwnReaping {
-    fn drop(&mut self) {
-        // SAFETY: it is the action that the host had set.
-        unsafe { libc::sigaction(libc::SIGCHLD, &self.0, null_mut()) };
-        // One of the host's own children may have ended meanwhile.
-        let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::CHILD);
-    }
+    })
 }

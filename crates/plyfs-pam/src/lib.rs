@@ -6,6 +6,8 @@
 #![expect(unsafe_code)]
 
 mod helper;
+mod process;
+mod scope;
 mod sessions;
 mod settings;
 

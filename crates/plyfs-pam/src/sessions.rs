@@ -9,7 +9,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::helper::within;
+use crate::process::within;
 
 pub struct Sessions(PathBuf);
 
@@ -51,7 +51,7 @@ impl Sessions {
 }
 
 /// Field 22 of proc_pid_stat(5), unless the process has ended. The name before the fields may hold anything.
-fn start_time(process: &str) -> Option<String> {
+pub fn start_time(process: &str) -> Option<String> {
     let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');

@@ -47,9 +47,21 @@ impl Pam {
             Action::Close if is_mounted => run(&["unmount", "--lazy"], &[dir]),
             Action::Open if reach_folder(volume)?.is_kernel() => run(&["unlock"], &[volume]),
             Action::Close if reach_folder(volume)?.is_kernel() => run(&["lock"], &[volume]),
-            Action::Open => run(&["mount"], &[volume, dir]),
+            Action::Open => {
+                wait_for_scope();
+                run(&["mount"], &[volume, dir])
+            }
             Action::Close => Ok(()),
         }
+    }
+}
+
+/// Asks the module to move this process out of the login's control group, before the daemon is born there. The module
+/// holds the other end of standard output, and closes it when it is done.
+fn wait_for_scope() {
+    let socket = rustix::stdio::stdout();
+    if rustix::io::write(socket, b"\n").is_ok() {
+        let _ = rustix::io::retry_on_intr(|| rustix::io::read(socket, &mut [0]));
     }
 }
 

@@ -1,5 +1,7 @@
 //! The PAM module, through pamtester and pam_unix. `login.sh` sets the stage.
 
+mod distributions;
+
 use crate::scene::Scene;
 
 fn with_pam(script: &str) {
@@ -94,6 +96,37 @@ assert pam.pam_start(b"plyfs-test", b"alice", talk, byref(handle)) == pam.pam_au
 assert pam.pam_set_item(handle, PAM_USER, sys.argv[1].encode()) == pam.pam_open_session(handle, 0) == 0
         ' $user < pw; done
         equal "$(ls got)" 54321; cmp pw got/54321
+        "#,
+    );
+}
+
+/// A script stands in for `busctl`, and for the job that systemd runs some time after the call.
+#[test]
+fn under_systemd_the_daemon_is_born_in_a_scope_of_its_own() {
+    with_pam(
+        r#"
+        alice init home/vault --kdf cheap; mkdir calls; cp /bin/false busctl; mount --bind busctl /usr/bin/busctl
+        opens() { log_in pw; as 54321 test -w home/private/.; grep "$PWD/home/private" /proc/self/mounts; log_out $session; }
+        cat > busctl << EOF
+#!/bin/bash
+cd $PWD/calls; echo "\$*" > arguments; cat > input; env > env; id -u > user; ls -l /proc/self/fd > open
+process=\$(sed 's/.* PIDs au 1 \([0-9]*\) .*/\1/' arguments); grep -o 'plyfs-[0-9-]*.scope' arguments > unit
+tr '\0' ' ' < /proc/\$process/cmdline > command
+(sleep 0.5; grep -l "^PPid:.\$process\$" /proc/[0-9]*/status > children; mount --bind unit /proc/\$process/cgroup) &
+EOF
+        opens; equal "$(ls calls)" ''
+
+        mkdir -p /run/systemd/system; opens
+        grep 'StartTransientUnit .* plyfs-54321-.* Slice s user-54321.slice' calls/arguments
+        grep 'plyfs pam open' calls/command; equal "$(cat calls/user)" 0
+        test -e calls/children; equal "$(cat calls/{children,input})" ''
+        status 1 grep -rf pw calls; status 1 grep pipe: calls/open
+
+        # With no volume to mount there is no scope.
+        rm calls/*; service volume=missing; pam authenticate open_session close_session < pw; equal "$(ls calls)" ''
+
+        service timeout=9
+        for trouble in 'exit 1' 'exit 0' 'exec sleep 600'; do printf '#!/bin/sh\n%s\n' "$trouble" > busctl; opens; done
         "#,
     );
 }

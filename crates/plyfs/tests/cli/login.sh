@@ -7,7 +7,7 @@ mount -t tmpfs none dev && mknod -m 666 dev/fuse c 10 229 && mount --bind dev/fu
 mount -t tmpfs -o mode=755 none /run
 truncate -s 32M image && mkfs.ext4 -q -b 4096 -O encrypt image && mount -o loop image home
 install -m 755 "$PLYFS" plyfs && install -m 644 "$MODULE" pam_plyfs.so && chmod 755 . && chown 54321:54321 home
-cp -a /etc/{alternatives,ld.so.cache} etc && ln -s /proc/self/mounts etc/mtab
+cp -a /etc/{alternatives,ld.so.cache,security} etc && touch etc/environment && ln -s /proc/self/mounts etc/mtab
 printf '%s\n' root:x:0:0::/:/bin/sh "alice:x:54321:54321::$PWD/home:/bin/sh" > etc/passwd
 printf '%s\n' root:x:0: alice:x:54321: club:x:54322:alice > etc/group
 echo 'alice:*:20000:0:99999:7:::' > etc/shadow
