@@ -4,6 +4,7 @@
 //! open the volume, until the user says what is to become of those that the versions disagree on. Slots are
 //! not authenticated in the volume file either, so a copy gives a stranger nothing new.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -11,7 +12,7 @@ use std::path::Path;
 
 use plyfs_crypto::{Fingerprint, Key};
 use plyfs_plies::folder::{VOLUME_FILE, is_reserved};
-use rustix::fs::Dir;
+use rustix::fs::{Dir, OFlags};
 
 use crate::document::{Document, MAX_SLOTS, MAX_WORK};
 use crate::home::Home;
@@ -40,19 +41,30 @@ pub(crate) fn names(home: &Home) -> Vec<OsString> {
     let entries = Dir::read_from(&home.folder).into_iter().flatten().map_while(|entry| entry.ok());
     let mut names: Vec<OsString> = entries
         .map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned())
-        .filter(|name| is_reserved(name))
+        .filter(|name| name.as_bytes().get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"plyfs")))
         .collect();
     // Where letter case does not count, `PLYFS.TOML` is the volume file itself.
     let folds_case = home.has_file() && !names.iter().any(|name| name == VOLUME_FILE);
+    let own = LazyCell::new(|| home.document().ok().flatten().or_else(|| home.spare().ok().flatten()));
     names.retain(|name| match name.to_string_lossy().to_ascii_lowercase() {
         lower if lower == VOLUME_FILE => name != VOLUME_FILE && !folds_case,
-        lower => {
-            let marked = lower.contains("conflict") || lower.contains("..path");
-            marked && lower.starts_with("plyfs") && !lower.ends_with(".partial")
+        lower if is_reserved(name) && (lower.contains("conflict") || lower.contains("..path")) => {
+            !lower.ends_with(".partial")
         }
+        lower => lower.ends_with(".toml") && own.as_ref().is_some_and(|own| is_version_of(own, home, name)),
     });
     names.sort();
     names
+}
+
+/// Whether a file whose name does not say so is a version of the volume file `own`. OneDrive only adds the host's name.
+fn is_version_of(own: &Document, home: &Home, name: &OsStr) -> bool {
+    // Where names and contents are stored as they are, it may be a copy that the user keeps among their files.
+    if own.stack.exposure().iter().any(|seen| seen.names && seen.contents) {
+        return false;
+    }
+    let bytes = home.read_from(name.as_ref(), OFlags::NOFOLLOW).ok().flatten();
+    bytes.is_some_and(|bytes| Document::parse(&bytes, name.as_ref()).is_ok_and(|copy| copy.id == own.id))
 }
 
 /// The copies that can be parsed.

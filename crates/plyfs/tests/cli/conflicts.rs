@@ -43,6 +43,8 @@ fn either_passphrase_opens_the_volume_until_the_conflict_is_settled() {
         ("vault/plyfs.toml.conflict1", "vault/plyfs.toml.conflict2"),
         ("vault/plyfs.toml..path1", "vault/plyfs.toml..path2"),
         (VOLUME_FILE, "vault/PLYFS.TOML"),
+        (VOLUME_FILE, "vault/plyfs-LAPTOP.toml"),
+        ("vault/plyfs-LAPTOP-safeBackup-0001.toml", "vault/plyfs 2.toml"),
     ] {
         let scene = diverged(ours, theirs);
         scene.opens_with("ours");
@@ -133,4 +135,23 @@ fn a_mount_outlives_its_volume_file_and_says_what_became_of_it() {
     scene.unmount();
     assert_eq!(scene.read(VOLUME_FILE), scene.read("theirs.toml"));
     assert_settled(&scene, &["theirs"], &["ours"]);
+}
+
+#[test]
+fn a_file_that_is_only_named_like_a_copy_is_the_users() {
+    Scene::new().script(
+        r#"
+        mv vault/plyfs.toml stranger.toml; folder='low = { kind = "folder", path = "." }'
+        for top in 'kind = "encrypt", names = false' 'kind = "encrypt", transparent = true' 'kind = "trace"'; do
+          rm -rf vault in/*; printf 'top = { %s, over = "low" }\n%s\n' "$top" "$folder" > stack
+          ply init vault --stack stack --kdf cheap
+          echo mine > in/plyfs-notes.toml; cp stranger.toml in/plyfs-other.toml; cp vault/plyfs.toml in/plyfs-backup.toml
+          ply import vault in
+          if [[ $top == *transparent* ]]; then cp stranger.toml in/plyfs-plain.toml; cp stranger.toml vault/plyfs-plain.toml; fi
+          ply passwd vault --new-passphrase-file new --kdf cheap --conflicts drop 2> said; status 1 grep conflict said
+          status 12 ply ls vault
+          by new passwd vault --new-passphrase-file pw --kdf cheap; whole vault
+        done
+        "#,
+    );
 }
