@@ -10,7 +10,7 @@ use crate::mark::Mark;
 use crate::paths::is_within;
 use crate::places::Places;
 use crate::vacancy::{refuse_overlap, refuse_strangers, refuse_unfit};
-use crate::{Error, Layer, LayerKind, Result, Unlocked, Volume, parse_url};
+use crate::{Error, Layer, LayerKind, Result, Unlocked, Url, Volume, parse_url};
 
 /// What [`Assembly::change`](crate::Assembly::change) does. Plies go by name, and paths are absolute, or URLs.
 #[derive(Clone, Debug)]
@@ -125,7 +125,9 @@ impl Volume {
     /// The name of the ply that the user means by `word`, which is a name, or a store's path or URL.
     #[doc(hidden)]
     pub fn ply_called(&self, word: &OsStr) -> Result<String> {
-        let url = parse_url(word.as_ref())?.map(|url| url.to_string().into());
+        // A ply's name may hold a colon, and so may the path of a store that is lost.
+        let url = if Url::parse(word).is_some() { parse_url(word.as_ref())? } else { None };
+        let url = url.map(|url| url.to_string().into());
         let (stack, path) =
             (self.stack(), url.unwrap_or_else(|| std::path::absolute(word).unwrap_or_default()));
         let stores: Vec<_> = stack

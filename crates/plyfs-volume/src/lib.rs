@@ -1,6 +1,7 @@
 #![doc = include_str!("../../../docs/library.md")]
 #![forbid(unsafe_code)]
 
+mod address;
 mod assembly;
 mod chain;
 mod change;
@@ -50,6 +51,9 @@ mod volume;
 
 use std::path::Path;
 
+pub use address::parse_url;
+#[doc(hidden)]
+pub use address::refuse_mistaken;
 pub use assembly::Assembly;
 pub use chain::Link;
 pub use change::Change;
@@ -75,13 +79,14 @@ pub use plyfs_plies::group::{Condition, MemberHealth};
 pub use plyfs_plies::trace::Figures;
 pub use recipient::Recipient;
 pub use recover::{Recovered, Recovery};
-pub use remotes::parse_url;
 pub use secret::{RecoveryKey, Secret};
 pub use slots::{SlotInfo, SlotType};
 pub use stack::{Layer, LayerKind, Stack};
 pub use stack_file::Spread;
 pub use store::{Health, Store, StoreState, TreeHealth};
 pub use trees::ObjectOptions;
+#[doc(hidden)]
+pub use vacancy::object_store_in;
 pub use volume::{Unlocked, Volume};
 
 /// Opens the volume in the folder or at the URL `path`, with a passphrase, a recovery key or an identity.

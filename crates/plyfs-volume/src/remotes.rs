@@ -4,7 +4,6 @@
 //! key has vouched for.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -14,7 +13,6 @@ use plyfs_objects::store::{Settings, Url, check_faithful};
 use plyfs_objects::{Objects, Store};
 
 use crate::document::Document;
-use crate::error::URL_HINT;
 use crate::places::Places;
 use crate::remote::{Record, Remote};
 use crate::vacancy::refuse_strangers;
@@ -22,12 +20,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long a store is tried that the volume may do without, and how long it is then left in peace.
 const BRIEF: Duration = Duration::from_secs(5);
-
-/// Reads `text` as the URL of a store, unless it is a path. A relative folder starts at the working directory.
-pub fn parse_url(text: &Path) -> Result<Option<Url>> {
-    let url = Url::parse(text).map(|url| url?.absolute(Path::new("")));
-    url.transpose().map_err(|error| Error::refused(error.to_string(), URL_HINT))
-}
 
 pub(crate) fn needs_key(url: &Url) -> Error {
     let message = format!("{url} shows nothing without a key, so the volume cannot be mounted locked");

@@ -102,7 +102,8 @@ pub(crate) fn store_table(path: &Path) -> Result<Table> {
     Ok(table([("kind", "folder".into()), ("path", text.into())]))
 }
 
-/// Puts names in NFC and settings in lower case, and spells each child as its table does. Paths stay as they are.
+/// Puts names in NFC and settings in lower case, and spells each child as its table does. Paths stay as they are, but
+/// for a leading `~`, which means the home of whoever makes the volume.
 fn tidy(plies: &Fields<'_>) -> Result<Table, Fault> {
     let normal = |name: &str| name.nfc().collect::<String>();
     let names: Vec<String> = plies.table.keys().map(|name| normal(name)).collect();
@@ -121,13 +122,17 @@ fn tidy(plies: &Fields<'_>) -> Result<Table, Fault> {
             let (lower, mut value) = (key.to_ascii_lowercase(), value.clone());
             match (lower.as_str(), &mut value) {
                 ("kind" | "cipher", Value::String(text)) => text.make_ascii_lowercase(),
-                // A tilde means the home of whoever makes the volume.
                 ("url", Value::String(text)) => {
                     *text =
                         Url::parse(&*text).and_then(Result::ok).map_or(text.clone(), |url| url.to_string());
                 }
                 ("path", Value::String(text)) if Url::parse(&*text).is_some() => {
                     return Err(ply.fault(key, "a URL belongs in `url`, of a ply of kind `objects`"));
+                }
+                ("path", Value::String(text)) if text == "~" || text.starts_with("~/") => {
+                    let home = std::env::home_dir().and_then(|home| home.into_os_string().into_string().ok());
+                    let missing = || ply.fault(key, "the path starts with ~, but there is no home folder");
+                    text.replace_range(..1, &home.ok_or_else(missing)?);
                 }
                 ("over", Value::Array(children)) => children.iter_mut().take(64).for_each(respell),
                 ("over", child) => respell(child),

@@ -1,6 +1,6 @@
 //! Whether a folder may become a store: it holds nothing of the user's, and is apart from the other stores.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use plyfs_core::litter::is_litter;
@@ -70,13 +70,34 @@ pub(crate) fn refuse_unfit(folder: &Home, stores: &[PathBuf], plain: bool) -> Re
     }
 }
 
-/// The scheme of the object store in `folder`, if it holds any object.
-pub(crate) fn scheme_of(folder: &Path) -> Option<&'static str> {
-    let scheme = |name: &str| match name.strip_suffix(".png") {
+/// The scheme of the stores whose objects have such names.
+fn scheme_by_name(name: &OsStr) -> Option<&'static str> {
+    let name = name.to_str()?;
+    match name.strip_suffix(".png") {
         Some(stem) => Name::parse(stem).map(|_| "album"),
         None => Name::parse(name).map(|_| "packed"),
-    };
-    folder.read_dir().ok()?.flatten().find_map(|entry| scheme(entry.file_name().to_str()?))
+    }
+}
+
+/// A killed run may have left a part of an object.
+fn is_leftover(name: &OsStr) -> bool {
+    is_litter(name) || Path::new(name).extension() == Some("part".as_ref())
+}
+
+fn names_in(folder: &Path) -> impl Iterator<Item = OsString> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name())
+}
+
+/// The scheme of the object store in `folder`, if it holds any object.
+pub(crate) fn scheme_of(folder: &Path) -> Option<&'static str> {
+    names_in(folder).find_map(|name| scheme_by_name(&name))
+}
+
+/// The same, if it holds nothing else.
+pub fn object_store_in(folder: &Path) -> Option<&'static str> {
+    let mut schemes = names_in(folder).filter(|name| !is_leftover(name)).map(|name| scheme_by_name(&name));
+    let first = schemes.next()??;
+    schemes.all(|scheme| scheme == Some(first)).then_some(first)
 }
 
 /// Refuses to start a store in a folder that is in use for something else.
@@ -84,10 +105,7 @@ pub(crate) fn refuse_strangers(url: &Url) -> Result<()> {
     let Some(folder) = url.local_path().filter(|folder| scheme_of(folder) != Some(url.scheme())) else {
         return Ok(());
     };
-    let mut names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
-    // A killed run may have left a part of its first object.
-    let is_stranger = |name: &OsStr| !is_litter(name) && Path::new(name).extension() != Some("part".as_ref());
-    names.find(|name| is_stranger(name)).map_or(Ok(()), |name| {
+    names_in(folder).find(|name| !is_leftover(name)).map_or(Ok(()), |name| {
         let message = format!("{url} is neither empty nor such a store: it holds `{}`", name.display());
         Err(Error::refused(message, "choose an empty folder"))
     })
