@@ -1,15 +1,17 @@
 //! `plyfs import`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use plyfs_core::{Access, Node, Ply};
-use plyfs_plies::folder;
-use plyfs_volume::Secret;
+use plyfs_plies::folder::{self, PRIVATE};
+use plyfs_volume::{ErrorKind, LayerKind, Secret, Volume, object_store_in, parse_url};
 
 use crate::failure::{Context, FAILED, Failure, Result, WRONG_SECRET};
-use crate::offline::{refuse_nesting, transfer};
+use crate::offline::privileges::Privileges;
+use crate::offline::{Source, refuse_nesting, transfer};
 use crate::opening::{Opening, mind_order};
+use crate::output::quoted;
 use crate::secrets::{FromSecretArgs, SecretArgs};
 use crate::threads::Threads;
 
@@ -22,6 +24,11 @@ pub struct Import {
     /// Decrypt DIR, which is a volume of this program
     #[arg(long, value_enum, value_name = "PROGRAM", ignore_case = true)]
     from: Option<Program>,
+    /// Copy DIR's files as they are, even if they are the encrypted files of a volume
+    #[arg(long, conflicts_with = "from")]
+    as_is: bool,
+    #[command(flatten)]
+    privileges: Privileges,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
@@ -41,18 +48,56 @@ impl Import {
         let opening = Opening::for_files(&self.volume, &self.secret, Access::Write, "import")
             .map_err(|failure| mind_order(failure, "import", &self.volume, &self.dir))?;
         let what = format!("cannot import {}", self.dir.display());
+        // DIR has never been read as a URL, so a folder of such a name stays a folder.
+        if !self.dir.exists()
+            && let Some(url) = parse_url(&self.dir)?
+        {
+            let hint = self.through_a_mount(url.to_string().as_ref());
+            return Err(Failure::new(format!("{what}: it is the URL of a store, not a folder"), hint));
+        }
         let plain =
             folder::open_plain(&self.dir, Access::Read).or_fail(&what, "name a folder that you may read")?;
         refuse_nesting(&opening, &self.dir, &what)?;
-        if let Some(Program::Gocryptfs) = self.from {
-            plyfs_gocryptfs::probe(&self.dir).map_err(|error| refusal(&what, &error))?;
+        match self.from {
+            Some(Program::Gocryptfs) => {
+                plyfs_gocryptfs::probe(&self.dir).map_err(|error| refusal(&what, &error))?;
+            }
+            None if self.as_is => {}
+            None => self.refuse_ciphertext(&what)?,
         }
         let (_, target) = opening.unlock(&self.secret)?;
-        let source = match self.from {
+        let top = match self.from {
             Some(Program::Gocryptfs) => self.open_gocryptfs(&what)?,
             None => plain.root(),
         };
-        transfer(&source, false, target.root(), || target.close(), "import")
+        let is_distrusted = self.from.is_some() && self.privileges.are_left_out();
+        transfer(
+            Source { top, hides_damage: false, is_distrusted },
+            target.root(),
+            || target.close(),
+            "import",
+        )
+    }
+
+    /// Someone who imports a volume's folder wants its files, and may delete the volume afterwards.
+    fn refuse_ciphertext(&self, what: &str) -> Result {
+        let (program, step) =
+            if ["gocryptfs.conf", "gocryptfs.diriv"].iter().any(|name| self.dir.join(name).is_file()) {
+                ("gocryptfs", "add `--from gocryptfs` to decrypt its files".into())
+            } else if let Some(other) = plyfs_volume_in(&self.dir) {
+                ("plyfs", self.through_a_mount(&other))
+            } else {
+                return Ok(());
+            };
+        Err(Failure::new(
+            format!("{what}: it is the encrypted folder of a {program} volume"),
+            format!("{step}. To copy the encrypted files themselves, add --as-is"),
+        ))
+    }
+
+    fn through_a_mount(&self, other: &Path) -> String {
+        let (other, volume) = (quoted(other), quoted(&self.volume));
+        format!("run `plyfs mount {other} MOUNT --read-only`, and then `plyfs import {volume} MOUNT`")
     }
 
     /// gocryptfs takes a passphrase byte for byte, but an editor may have saved the file again since.
@@ -66,6 +111,18 @@ impl Import {
         }
         .map_err(|error| refusal(what, &error))
     }
+}
+
+/// The path or URL that opens the volume whose stored files are in `dir`. A file named plyfs.toml may be the user's.
+fn plyfs_volume_in(dir: &Path) -> Option<PathBuf> {
+    let dir = std::path::absolute(dir).ok()?;
+    let is_volume = match Volume::open(&dir) {
+        // The kernel engine's folder shows plain files.
+        Ok(volume) => !matches!(volume.stack().top().kind, LayerKind::Fscrypt),
+        Err(error) => error.kind() == ErrorKind::TooNew || dir.join(PRIVATE).join("spare.toml").is_file(),
+    };
+    let url = || object_store_in(&dir).map(|scheme| format!("{scheme}:{}", dir.display()).into());
+    if is_volume { Some(dir) } else { url() }
 }
 
 fn refusal(what: &str, error: &plyfs_gocryptfs::Error) -> Failure {

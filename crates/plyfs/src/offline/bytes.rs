@@ -43,8 +43,8 @@ pub struct Lost {
     pub error: Error,
 }
 
-/// Copies into the empty file `to`, and tells `copied` of each step. Lost bytes become a hole, or are left off
-/// if they are the last. Returns the length of the copy, and what was lost.
+/// Copies into the empty file `to`, and tells `copied` of each step. Lost bytes become a hole.
+/// Returns the length of the copy, and what was lost.
 pub fn copy(from: &dyn File, to: &dyn File, copied: impl Fn(u64)) -> Result<(u64, Vec<Lost>)> {
     let len = from.len()?;
     let mut buffer = vec![0; len.min(CHUNK) as usize];
@@ -71,11 +71,14 @@ pub fn copy(from: &dyn File, to: &dyn File, copied: impl Fn(u64)) -> Result<(u64
             Err(error) => return Err(error),
         }
     }
-    let kept = lost.last().filter(|last| last.range.end == len).map_or(len, |last| last.range.start);
-    if written < kept {
-        to.set_len(kept)?;
+    if written < len
+        && let Err(error) = to.set_len(len)
+    {
+        // Damage can make a file longer than the target allows, which must not cost its good bytes.
+        let kept = lost.last().filter(|last| last.range.end == len).ok_or(error)?.range.start;
+        return to.set_len(kept).map(|()| (kept, lost));
     }
-    Ok((kept, lost))
+    Ok((len, lost))
 }
 
 /// Whether two files hold the same bytes.

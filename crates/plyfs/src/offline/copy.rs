@@ -18,6 +18,7 @@ use super::links::Links;
 use super::located::Located;
 use super::metadata::Metadata;
 use super::nodes::{create_like, same};
+use super::privileges::is_device;
 use super::walk::{self, Visitor};
 use crate::output::tell;
 use crate::progress::{Progress, aside, showing};
@@ -31,28 +32,38 @@ pub struct Entered {
     metadata: Metadata,
 }
 
+/// A directory to copy the entries of.
+pub struct Source {
+    pub top: Arc<dyn Node>,
+    /// Whether it may hide damaged names and attributes, which only an inspection then finds.
+    pub hides_damage: bool,
+    /// Whether its [privileges](super::privileges) are left out.
+    pub is_distrusted: bool,
+}
+
 pub struct Copier {
+    source: Source,
     target: Arc<dyn Node>,
-    /// Whether the source may hide damaged names and attributes, which only an inspection then finds.
-    hides_damage: bool,
     /// The copies of nodes with several names.
     links: Links<Arc<dyn Node>>,
     earlier: Earlier,
     pub progress: Progress,
     /// How many things could not be copied as they are. Each has been reported on standard error.
     pub problems: AtomicU64,
+    /// How many entries were left out, or lack something, because the source is distrusted. Each has been reported.
+    pub withheld: AtomicU64,
     /// Whether the target is full or read-only, so that the rest was not tried.
     pub stopped: AtomicBool,
 }
 
 impl Copier {
-    /// Copies the entries of the directory `source` into `target`, which keeps its own attributes.
-    pub fn run(source: &Arc<dyn Node>, hides_damage: bool, target: Arc<dyn Node>, doing: &str) -> Self {
-        let (links, progress, problems, stopped) = Default::default();
-        let earlier =
-            showing(|| "looking for what is there already".into(), || Earlier::find(source, target.clone()));
-        let copier = Self { target, hides_damage, links, earlier, progress, problems, stopped };
-        copier.progress.during(doing, || walk::walk(source, &copier));
+    /// Copies the entries of `source` into `target`, which keeps its own attributes.
+    pub fn run(source: Source, target: Arc<dyn Node>, doing: &str) -> Self {
+        let (links, progress, problems, withheld, stopped) = Default::default();
+        let find = || Earlier::find(&source.top, target.clone());
+        let earlier = showing(|| "looking for what is there already".into(), find);
+        let copier = Self { source, target, links, earlier, progress, problems, withheld, stopped };
+        copier.progress.during(doing, || walk::walk(&copier.source.top, &copier));
         copier
     }
 
@@ -67,9 +78,25 @@ impl Copier {
         self.report(place, Finding::damage(problem));
     }
 
+    fn withhold(&self, place: &Place, what: String) {
+        self.withheld.fetch_add(1, Ordering::Relaxed);
+        self.report(place, Finding::notice(what));
+    }
+
+    /// Gives `copy` the attributes of `source`, which is no directory.
+    fn copy_metadata(&self, place: &Place, source: &Found, copy: &dyn Node) {
+        let mut metadata = Metadata::of(source);
+        if self.source.is_distrusted
+            && let Some(dropped) = metadata.drop_privileges()
+        {
+            self.withhold(place, format!("its {dropped} were left out"));
+        }
+        metadata.apply(copy, |problem| self.problem(place, problem));
+    }
+
     /// Copying reports the damage that it reads. This adds what no read meets.
     fn report_hidden(&self, place: &Place, source: &Found) -> Result<()> {
-        if self.hides_damage {
+        if self.source.hides_damage {
             for finding in source.node.inspect(Inspect::Glance, None)? {
                 if finding.severity == Severity::Damage && finding.range.is_none() {
                     self.report(place, finding);
@@ -132,9 +159,11 @@ impl Copier {
         }
         if source.attr.kind == Kind::File {
             *copy = self.file(place, source, parent)?;
+        } else if self.source.is_distrusted && is_device(source.attr.kind) {
+            self.withhold(place, "it is a device, and was left out".into());
         } else {
             let made = copy.insert(create_like(parent, &place.name, source)?.node);
-            Metadata::of(source).apply(&**made, |problem| self.problem(place, problem));
+            self.copy_metadata(place, source, &**made);
         }
         self.report_hidden(place, source)
     }
@@ -145,7 +174,7 @@ impl Copier {
         let (draft, to) = Draft::begin(parent)?;
         let (len, lost) = bytes::copy(&*from, &*to, |bytes| self.progress.add(0, bytes))?;
         drop(to);
-        let nothing = len == 0 && !lost.is_empty();
+        let nothing = matches!(&lost[..], [only] if only.range.start == 0 && only.range.end >= len);
         for bytes::Lost { range, error } in lost {
             let cause = if error.is_damage() { "they are damaged".into() } else { error.to_string() };
             let outcome = match () {
@@ -161,7 +190,7 @@ impl Copier {
         if source.node.attr()?.mtime != source.attr.mtime {
             self.problem(place, "it changed while it was being copied");
         }
-        Metadata::of(source).apply(&*draft.node, |problem| self.problem(place, problem));
+        self.copy_metadata(place, source, &*draft.node);
         draft.finish(&place.name).map(Some)
     }
 }

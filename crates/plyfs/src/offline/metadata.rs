@@ -4,9 +4,8 @@ use std::ffi::OsString;
 
 use plyfs_core::{Attr, Found, Kind, Node, Result, SetAttr, SetXattr};
 
+use super::privileges::{CAPABILITIES, SET_IDS};
 use crate::output::shown;
-
-const SET_IDS: u32 = 0o6000;
 
 pub struct Metadata {
     attr: Attr,
@@ -19,6 +18,20 @@ impl Metadata {
         Self {
             attr: *attr,
             xattrs: node.list_xattrs().map(|names| names.into_iter().map(with_value).collect()),
+        }
+    }
+
+    /// Leaves out the set-id bits and capabilities of anything but a directory, and says which it had.
+    pub fn drop_privileges(&mut self) -> Option<&'static str> {
+        let had_set_ids = self.attr.mode & SET_IDS != 0;
+        self.attr.mode &= !SET_IDS;
+        let had_capabilities = (self.xattrs.as_mut())
+            .is_ok_and(|xattrs| xattrs.extract_if(.., |(name, _)| name == CAPABILITIES).count() > 0);
+        match (had_set_ids, had_capabilities) {
+            (true, true) => Some("set-id bits and capabilities"),
+            (true, false) => Some("set-id bits"),
+            (false, true) => Some("capabilities"),
+            (false, false) => None,
         }
     }
 

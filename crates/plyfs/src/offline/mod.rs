@@ -9,6 +9,7 @@ pub mod located;
 pub mod media;
 mod metadata;
 mod nodes;
+pub mod privileges;
 mod restore;
 pub mod walk;
 
@@ -21,9 +22,10 @@ use plyfs_volume::is_within;
 
 use self::bytes::{CHUNK, read_some};
 use self::copy::Copier;
+pub use self::copy::Source;
 use crate::failure::{Context, Failure, Result};
 use crate::opening::Opening;
-use crate::output::{count, note, quoted, written};
+use crate::output::{count, note, quoted, tell, written};
 use crate::secrets::SecretArgs;
 
 /// What it means if the last step, which makes all that was written durable, has failed.
@@ -62,14 +64,22 @@ pub fn refuse_nesting(opening: &Opening, dir: &Path, what: &str) -> Result {
 
 /// Copies the entries of `source` into the top of `target`, has `finish` make them durable, and sums up.
 pub fn transfer(
-    source: &Arc<dyn Node>,
-    hides_damage: bool,
+    source: Source,
     target: Arc<dyn Node>,
     finish: impl FnOnce() -> plyfs_core::Result<()>,
     verb: &str,
 ) -> Result {
-    let copier = Copier::run(source, hides_damage, target, &format!("{verb}ing"));
+    let copier = Copier::run(source, target, &format!("{verb}ing"));
     stored(finish())?;
+    if let withheld @ 1.. = copier.withheld.into_inner() {
+        let entries = count(withheld, "entry", "entries");
+        let why = "whoever can write to the encrypted folder can plant them";
+        tell("warning", &format!("devices, set-id bits or capabilities were left out of {entries}: {why}"));
+        tell(
+            "hint",
+            &format!("if you trust them, delete those copies and {verb} again with --keep-privileges"),
+        );
+    }
     if copier.stopped.into_inner() {
         let hint = "make room, and run it again: it goes on where it stopped";
         return Err(Failure::new(format!("the {verb} stopped: its target is full or read-only"), hint));
@@ -91,7 +101,7 @@ pub fn transfer(
 pub fn stream(file: &dyn File, what: &str, hint: &str) -> Result {
     let (mut buffer, mut at, mut output) = (vec![0; CHUNK as usize], 0, io::stdout().lock());
     loop {
-        let len = read_some(file, at, &mut buffer).or_fail(what, hint)?;
+        let len = read_some(file, at, &mut buffer).or_fail(format_args!("{what} from byte {at} on"), hint)?;
         match output.write_all(&buffer[..len]).and_then(|()| output.flush()) {
             Ok(()) if len > 0 => at += len as u64,
             done => return written(done),

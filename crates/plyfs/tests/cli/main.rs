@@ -9,6 +9,7 @@ mod kernel;
 mod keys;
 mod login;
 mod manual;
+mod mistakes;
 mod mount;
 mod offline;
 mod package;

@@ -18,7 +18,7 @@ fn a_tree_goes_in_and_comes_out_whole() {
         echo before > team/file; setfacl -m u:1001:rw empty; setfacl -d -m g:1002:rwx team; chmod 0 locked
         find . -depth -exec touch -h -d '2001-02-03 04:05:06.123456789' {} +; cd ..
 
-        ply import vault in; ply export vault out
+        ply import vault in; ply export vault out --keep-privileges
         same_trees in out; cmp <(mtimes in) <(mtimes out)
         [ "$(du -sk vault | cut -f1)" -lt 5000 ]; [ "$(du -k out/holes | cut -f1)" -lt 100 ]
         ply check vault | grep '0 damaged, 0 repaired, 0 notices'
@@ -100,10 +100,73 @@ fn export_keeps_every_readable_byte_and_lists_the_rest() {
         grep 'met 8 problems' said
         status 1 ply cat vault middle > start; cmp start <(noise 8080)
         zero() { dd if=/dev/zero of="in/$1" bs=1 seek="$2" count="$3" conv=notrunc status=none; }
-        zero middle 8080 8128; zero middle 20272 4064; zero short 4016 4064; truncate -s 8080 in/cut; rm in/{gone,hidden,link}
+        zero middle 8080 8128; zero middle 20272 4064; zero short 4016 4064; zero cut 8080 51920; rm in/{gone,hidden,link}
         diff -r in out
         "#,
     );
+}
+
+#[test]
+fn a_bad_block_at_the_end_of_a_file_costs_only_itself() {
+    Scene::new().script(
+        r#"
+        # The last block of `tail` is 8 bytes long, and follows a bad one.
+        noise 2000000 > in/last; noise $((4016 + 300 * 4064 + 8)) > in/tail; ply import vault in
+        spoil 2000000 $((492 * 4096 + 100)); spoil 1223224 $((300 * 4096 + 100))
+        status 1 ply export vault out 2> said
+        grep '^problem: last: bytes 1999440 to .*zeros' said; grep '^problem: tail: bytes 1219152 to 1223215' said
+        grep 'met 2 problems' said
+        size=$(stat -c %s out/last); [ $size -ge 2000000 ]; cmp out/last <(noise 1999440; head -c $((size - 1999440)) /dev/zero)
+        cmp out/tail <(noise 1219152; head -c 4064 /dev/zero; tail -c 8 in/tail)
+        status 1 ply cat vault last > start 2> said; cmp start <(noise 1999440); grep 'from byte 1999440 on' said
+        "#,
+    );
+}
+
+/// Makes `in`'s entries, and checks a copy of them.
+const PRIVILEGED: &str = r#"
+    capable=0x0100000200200000000000000000000000000000
+    mkdir -m 2775 in/team; echo run | tee in/{user,group} > in/capable; mknod in/disk b 7 200; mknod in/null c 1 3; mkfifo in/fifo
+    chmod 4755 in/user; chmod 2755 in/group; ln in/user in/twin
+    setfattr -n security.capability -v $capable in/capable; setfattr -n user.kept -v 1 in/capable
+    is_harmless() {
+      equal "$(cd "$1"; stat -c '%n %a' -- * | xargs)" 'capable 644 fifo 644 group 755 team 2775 twin 755 user 755'
+      equal "$(getfattr -m - "$1/capable" | grep -v '^#' | xargs)" user.kept
+      for line in 'group: its set-id' 'capable: its capabilities' 'disk: it is a device' 'null: it is a device'; do
+        grep "^note: $line" said
+      done
+      grep 'left out of 5 entries' said; grep -e --keep-privileges said
+    }
+"#;
+
+#[test]
+fn root_exports_no_privileges_from_a_stack_with_a_folder_unless_asked() {
+    Scene::empty().script(&format!(
+        r#"{PRIVILEGED}
+        ply init lone --kdf cheap; ply init mixed --mirror packed:objects folder --kdf cheap
+        for volume in lone mixed; do
+          ply import $volume in; ply export $volume out 2> said; is_harmless out; rm -r out
+          ply export $volume out --keep-privileges; same_trees in out; rm -r out
+        done
+        # An object store authenticates them.
+        ply init packed:alone --kdf cheap; ply import packed:alone in; ply export packed:alone out; same_trees in out
+        "#
+    ));
+}
+
+#[test]
+fn root_imports_no_privileges_from_gocryptfs_unless_asked() {
+    Scene::empty().script(&format!(
+        r#"{PRIVILEGED}
+        mkdir old mnt; gocryptfs -init -q -scryptn 10 -passfile pw old
+        gocryptfs -q -nosyslog -passfile pw old mnt &> log; cp -a in/. mnt; umount mnt
+        copy() {{
+          rm -rf vault out; ply init vault --kdf cheap
+          ply import vault old --from gocryptfs --from-passphrase-file pw "$@" 2> said; ply export vault out --keep-privileges
+        }}
+        copy; is_harmless out; copy --keep-privileges; same_trees in out
+        "#
+    ));
 }
 
 #[test]
