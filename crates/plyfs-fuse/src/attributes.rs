@@ -1,9 +1,7 @@
 //! Requests for the attributes of any kind of node.
 
-use fuser::FileAttr;
-use plyfs_core::{Access, Errno, Kind, Result, SetAttr};
+use plyfs_core::{Access, Attr, Errno, Kind, Result, SetAttr, Time};
 
-use crate::convert::file_attr;
 use crate::inodes::Inode;
 use crate::server::Server;
 
@@ -15,66 +13,64 @@ pub(crate) struct Change {
     pub(crate) drop_set_ids: bool,
 }
 
+impl Change {
+    /// Whether it is a plain `touch`, which anyone who may write may do.
+    fn only_touches(&self) -> bool {
+        let now = Some(Time::NOW);
+        self.size.is_none() && self.attr == SetAttr { atime: now, mtime: now, ..SetAttr::default() }
+    }
+
+    /// The kernel sends such a request before a write to a privileged file, and for `chown(-1, -1)`.
+    fn is_empty(&self) -> bool {
+        self.size.is_none() && self.attr == SetAttr::default()
+    }
+}
+
 impl Server {
-    pub(crate) fn attr(&self, number: u64) -> Result<FileAttr> {
+    pub(crate) fn attr(&self, number: u64) -> Result<Attr> {
         let inode = self.inodes.get(number)?;
         let attr = inode.node.attr()?;
-        match self.inodes.confirm(&inode, attr) {
-            // `fstat` and `read` have no name to look up again.
-            Err(error) if error.is(Errno::STALE) && inode.view.lock().users > 0 => Ok(attr),
-            confirmed => confirmed,
-        }
-        .map(|attr| file_attr(number, &attr))
+        Ok(inode.view.lock().tell(attr))
     }
 
-    pub(crate) fn set_attr(&self, number: u64, change: &Change) -> Result<FileAttr> {
+    pub(crate) fn set_attr(&self, number: u64, change: &Change) -> Result<Attr> {
         let inode = self.inodes.get(number)?;
-        let known_mtime = {
-            let mut view = inode.view.lock();
-            view.check()?;
-            view.writers += 1;
-            view.mtime
-        };
-        let result = self.resize(&inode, change).and_then(|()| {
-            let only_mtime = change.attr == SetAttr { mtime: change.attr.mtime, ..SetAttr::default() };
-            // The kernel flushes its cached times this way after every write, link, unlink and rename.
-            let flush = only_mtime && inode.node.kind() == Kind::File;
-            if change.attr == SetAttr::default() && change.size.is_none() && inode.node.kind() != Kind::File {
-                return inode.node.attr().map(|attr| (attr, false));
-            }
-            if flush
-                && change.size.is_none()
-                && change.attr.mtime.is_none_or(|mtime| Some(mtime) == known_mtime)
-            {
-                return inode.node.attr().map(|attr| (attr, false));
-            }
-            match inode.node.set_attr(&change.attr) {
-                // The daemon may write to a file that is not its own, but not set its times. The write did that.
-                Err(error) if flush && error.is(Errno::PERM) => inode.node.attr(),
-                set => set,
-            }
-            .map(|attr| (attr, change.attr.mtime.is_some() || change.size.is_some()))
-        });
-        let mut view = inode.view.lock();
-        view.writers -= 1;
-        let (attr, moved_mtime) = result?;
-        if moved_mtime {
-            view.mtime = Some(attr.mtime);
+        if change.only_touches() || change.is_empty() {
+            inode.flags().allow_adding()?;
+        } else {
+            inode.flags().allow_changing()?;
         }
-        view.size = change.size.unwrap_or(view.size);
-        Ok(file_attr(number, &view.with_cache(attr)))
+        if change.attr.mode.is_some() {
+            inode.view.lock().lacks_set_ids = false;
+        }
+        if change.drop_set_ids {
+            drop_set_ids(&inode)?;
+        }
+        if let Some(size) = change.size {
+            self.resize(&inode, size, change.handle)?;
+        }
+        if change.attr == SetAttr::default() {
+            return self.attr(number);
+        }
+        let attr = match inode.node.set_attr(&change.attr) {
+            // The daemon may cut a file that is not its own, but not set its mtime. The cut did that.
+            Err(error) if change.size.is_some() && error.is(Errno::PERM) => inode.node.attr(),
+            set => set,
+        }?;
+        Ok(inode.view.lock().tell(attr))
     }
 
-    fn resize(&self, inode: &Inode, change: &Change) -> Result<()> {
-        if change.drop_set_ids {
-            drop_set_ids(inode)?;
+    fn resize(&self, inode: &Inode, size: u64, handle: Option<u64>) -> Result<()> {
+        match handle.and_then(|handle| self.files.get(handle).ok()) {
+            Some(open) if open.access == Access::Write => open.file.set_len(size)?,
+            _ => {
+                let file = inode.node.open(Access::Write)?;
+                file.set_len(size)?;
+                file.flush()?;
+            }
         }
-        let Some(size) = change.size else { return Ok(()) };
-        inode.view.lock().mtime = None;
-        match change.handle.and_then(|handle| self.files.get(handle).ok()) {
-            Some(open) if open.access == Access::Write => open.file.set_len(size),
-            _ => inode.node.open(Access::Write)?.set_len(size),
-        }
+        inode.view.lock().resize(size);
+        Ok(())
     }
 }
 

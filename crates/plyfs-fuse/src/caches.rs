@@ -19,7 +19,7 @@ fn names(directory: &Inode) -> BTreeSet<OsString> {
 }
 
 impl Caches {
-    /// Runs `change`. Before it, the kernel writes back what it holds. After it, the kernel has no page of any
+    /// Runs `change`. Before it, the kernel writes back shared mappings. After it, the kernel has no page of any
     /// file, and no name that has come or gone. Never call it while a request of this mount is waiting for you.
     pub fn across<T>(&self, change: impl FnOnce() -> T) -> T {
         let Some(server) = self.0.upgrade() else { return change() };

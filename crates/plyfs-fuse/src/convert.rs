@@ -2,8 +2,12 @@
 
 use std::time::UNIX_EPOCH;
 
-use fuser::{FileAttr, FileType, INodeNo, TimeOrNow};
+use fuser::{FileAttr, FileType, INodeNo, StatxAttr, TimeOrNow};
 use plyfs_core::{Attr, Errno, Kind, Owner, PAGE, Result, Time};
+use rustix::fs::OFlags;
+
+/// Programs size their buffers by it, and each write of one is a request.
+const BLOCK_SIZE: u32 = 64 << 10;
 
 const KINDS: [(Kind, FileType, u32); 7] = [
     (Kind::File, FileType::RegularFile, 0o100_000),
@@ -35,9 +39,17 @@ pub(crate) fn file_attr(number: u64, attr: &Attr) -> FileAttr {
         gid: attr.owner.gid,
         // The kernel's device numbers are the low half of the C library's.
         rdev: attr.device as u32,
-        blksize: PAGE as u32,
+        blksize: if attr.kind == Kind::File { BLOCK_SIZE } else { PAGE as u32 },
         flags: 0,
     }
+}
+
+pub(crate) fn statx_attr(number: u64, attr: &Attr) -> StatxAttr {
+    StatxAttr { btime: attr.btime.map(Into::into), ..file_attr(number, attr).into() }
+}
+
+pub(crate) fn open_flags(flags: i32) -> OFlags {
+    OFlags::from_bits_retain(flags.cast_unsigned())
 }
 
 /// Attributes for a reply in which the kernel ignores all but the number and the kind.

@@ -1,87 +1,46 @@
-//! Requests for regular files.
+//! Requests that open, read and close regular files.
 
 use std::ffi::OsStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 
-use foldhash::HashMap;
-use fuser::{FileAttr, INodeNo};
-use parking_lot::RwLock;
-use plyfs_core::{Access, Errno, File, NewNode, Result, Seek};
-use rustix::fs::{FallocateFlags, OFlags};
+use fuser::{FileAttr, FileHandle, FopenFlags};
+use plyfs_core::{Access, Attr, Errno, File, NewNode, Result, Seek};
+use rustix::fs::OFlags;
 
-use crate::Monitor;
-use crate::attributes::drop_set_ids;
 use crate::convert::file_attr;
+use crate::file_flags::FileFlags;
+use crate::handles::OpenFile;
 use crate::inodes::Inode;
 use crate::server::Server;
 
-pub(crate) struct OpenFile {
-    pub(crate) inode: Arc<Inode>,
-    pub(crate) file: Arc<dyn File>,
-    pub(crate) access: Access,
-}
-
-/// What the kernel has open, by the numbers that it was given.
-pub(crate) struct Handles {
-    open: RwLock<HashMap<u64, Arc<OpenFile>>>,
-    next: AtomicU64,
-    monitor: Monitor,
-}
-
-impl Handles {
-    pub(crate) fn new(monitor: &Monitor) -> Self {
-        Self { open: RwLock::default(), next: AtomicU64::new(1), monitor: monitor.clone() }
-    }
-
-    pub(crate) fn add(&self, handle: OpenFile) -> u64 {
-        let number = self.next.fetch_add(1, Ordering::Relaxed);
-        self.open.write().insert(number, Arc::new(handle));
-        self.monitor.handles().fetch_add(1, Ordering::Relaxed);
-        number
-    }
-
-    pub(crate) fn get(&self, number: u64) -> Result<Arc<OpenFile>> {
-        Ok(self.open.read().get(&number).ok_or(Errno::BADF)?.clone())
-    }
-
-    pub(crate) fn remove(&self, number: u64) -> Option<Arc<OpenFile>> {
-        let handle = self.open.write().remove(&number)?;
-        self.monitor.handles().fetch_sub(1, Ordering::Relaxed);
-        Some(handle)
-    }
-
-    pub(crate) fn clear(&self) {
-        self.open.write().clear();
-    }
-}
+/// A handle, and how the kernel is to use it.
+pub(crate) type Opened = (FileHandle, FopenFlags);
 
 impl Server {
-    pub(crate) fn open(&self, number: u64, access: Access) -> Result<u64> {
+    pub(crate) fn open(&self, number: u64, flags: OFlags) -> Result<Opened> {
         let inode = self.inodes.get(number)?;
+        let access = if flags & OFlags::RWMODE == OFlags::RDONLY { Access::Read } else { Access::Write };
+        if access == Access::Write {
+            if flags.contains(OFlags::APPEND) {
+                inode.flags().allow_adding()?;
+            } else {
+                inode.flags().allow_changing()?;
+            }
+        }
         let file = inode.node.open(access)?;
+        // After a crash or a change beneath the mount, only opening a file tells its size.
+        let attr = inode.node.attr()?;
         let mut view = inode.view.lock();
-        view.check()?;
-        // With a wrong size the kernel would cut reads short, and an append would overwrite data.
-        let attr = (view.writers == 0).then(|| inode.node.attr()).transpose()?;
-        if let Some(attr) = &attr
-            && view.differs(file.len()?, attr.mtime)
-        {
-            self.inodes.retire(&inode, &mut view, attr);
-            return Err(Errno::STALE.into());
-        }
-        view.users += 1;
-        view.was_opened = true;
-        view.writers += u32::from(access == Access::Write);
+        view.doubt_privileges();
+        let is_resized = view.tell_size(attr.size);
+        let is_unchanged = view.revisit(&attr);
         drop(view);
-        if access == Access::Write
-            && attr.is_some_and(|attr| attr.blocks == 0)
-            && let Some(notifier) = self.notifier.get()
-        {
-            // The kernel must not go on saying so. A negative offset drops only the attributes, which never waits.
-            let _ = notifier.inval_inode(INodeNo(number), -1, 0);
+        if is_resized {
+            self.expire_attributes(number);
         }
-        Ok(self.files.add(OpenFile { inode, file, access }))
+        Ok(self.add_handle(inode, file, access, flags, &attr, is_unchanged))
     }
 
     pub(crate) fn create(
@@ -89,97 +48,97 @@ impl Server {
         parent: u64,
         name: Option<&OsStr>,
         new: &NewNode<'_>,
-        flags: i32,
-    ) -> Result<(FileAttr, u64)> {
-        let (found, file) = match self.inodes.get(parent)?.node.create_open(name, new) {
+        flags: OFlags,
+    ) -> Result<(FileAttr, Opened)> {
+        let (found, file) = match self.directory_to_add_to(parent)?.node.create_open(name, new) {
             // It has appeared in the store since the kernel last looked. This makes it look again, and open it.
-            Err(error) if error.is(Errno::EXIST) && flags as u32 & OFlags::EXCL.bits() == 0 => {
-                Err(Errno::STALE.into())
-            }
+            Err(error) if error.is(Errno::EXIST) && !flags.contains(OFlags::EXCL) => Err(Errno::STALE.into()),
             made => made,
         }?;
         self.entries_changed(parent)?;
-        let (inode, attr) = self.enter(parent, found)?;
+        let (inode, attr) = (self.enter(parent, &found), found.attr);
         let mut view = inode.view.lock();
-        view.users += 1;
-        (view.was_opened, view.is_bare) = (true, true);
-        view.writers += 1;
-        let attr = view.with_cache(attr);
+        view.revisit(&attr);
+        // A new file inherits neither flags nor capabilities.
+        view.flags = Some((FileFlags::default(), Instant::now()));
+        (view.lacks_set_ids, view.lacks_capability) = (attr.mode & 0o6000 == 0, true);
         drop(view);
-        Ok((file_attr(inode.number, &attr), self.files.add(OpenFile { inode, file, access: Access::Write })))
+        Ok((file_attr(inode.number, &attr), self.add_handle(inode, file, Access::Write, flags, &attr, true)))
     }
 
-    pub(crate) fn release(&self, handle: u64) {
-        let Some(open) = self.files.remove(handle) else { return };
-        let (inode, access) = (open.inode.clone(), open.access);
-        drop(open);
-        let mut view = inode.view.lock();
-        view.users -= 1;
-        view.is_bare = false;
-        view.writers -= u32::from(access == Access::Write);
-        if view.writers == 0 && view.mtime.is_none() {
-            view.mtime = inode.node.attr().ok().map(|attr| attr.mtime);
-        }
+    fn add_handle(
+        &self,
+        inode: Arc<Inode>,
+        file: Arc<dyn File>,
+        access: Access,
+        flags: OFlags,
+        attr: &Attr,
+        is_unchanged: bool,
+    ) -> Opened {
+        let only_writes = flags & OFlags::RWMODE == OFlags::WRONLY;
+        // Such a handle can neither read nor be mapped, so it has no use for the cache.
+        let is_direct = only_writes && self.has_direct_writes.load(Ordering::Relaxed);
+        let atime_is_due = !only_writes && self.atime_is_due(&inode, attr);
+        let only_appends = access == Access::Write && inode.flags().append_only;
+        let can_map = access == Access::Write && !only_writes;
+        inode.view.lock().mappers += u32::from(can_map);
+        let mut how = FopenFlags::empty();
+        how.set(FopenFlags::FOPEN_DIRECT_IO, is_direct);
+        // A read that is to move the atime has to get past the cache.
+        how.set(FopenFlags::FOPEN_KEEP_CACHE, is_unchanged && !atime_is_due);
+        how.set(FopenFlags::FOPEN_NOFLUSH, access == Access::Read || !file.needs_flush());
+        let open = OpenFile {
+            inode,
+            file,
+            access,
+            can_map,
+            is_direct,
+            only_appends,
+            atime_is_due: atime_is_due.into(),
+        };
+        (FileHandle(self.files.add(open)), how)
     }
 
-    pub(crate) fn write(&self, handle: u64, offset: u64, data: &[u8], unprivileged: bool) -> Result<()> {
+    pub(crate) fn read(&self, handle: u64, offset: u64, buffer: &mut [u8], flags: OFlags) -> Result<usize> {
         let open = self.files.get(handle)?;
-        if unprivileged {
-            drop_set_ids(&open.inode)?;
-        }
-        let _order = open.inode.order.read();
-        let result = open.file.write_at(offset, data);
-        // Even after a failure, the kernel's cache holds these bytes.
-        open.changed(offset.saturating_add(data.len() as u64));
-        result
-    }
-
-    pub(crate) fn fallocate(&self, handle: u64, offset: u64, len: u64, mode: i32) -> Result<()> {
-        let open = self.files.get(handle)?;
-        let mode = FallocateFlags::from_bits_retain(mode as u32);
-        let action = mode - FallocateFlags::KEEP_SIZE;
-        if ![FallocateFlags::empty(), FallocateFlags::PUNCH_HOLE, FallocateFlags::ZERO_RANGE]
-            .contains(&action)
+        let len = open.file.read_at(offset, buffer)?;
+        open.inode.view.lock().note_read(offset..offset + len as u64);
+        if !flags.contains(OFlags::NOATIME)
+            && (open.atime_is_due.swap(false, Ordering::Relaxed) || self.marks_every_read())
         {
-            return Err(Errno::OPNOTSUPP.into());
-        }
-        let _order = open.inode.order.write();
-        open.changed(0);
-        if !action.is_empty() {
-            open.file.punch_hole(offset, len)?;
-        }
-        if action != FallocateFlags::PUNCH_HOLE {
-            open.file.allocate(offset, len)?;
-        }
-        let end = offset.saturating_add(len);
-        if !mode.contains(FallocateFlags::KEEP_SIZE) && end > open.file.len()? {
-            open.file.set_len(end)?;
-            open.changed(end);
-        }
-        Ok(())
-    }
-}
-
-impl OpenFile {
-    fn changed(&self, end: u64) {
-        let mut view = self.inode.view.lock();
-        (view.size, view.mtime) = (view.size.max(end), None);
-    }
-
-    pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        let len = self.file.read_at(offset, buffer)?;
-        if len < buffer.len() {
-            // The file has shrunk beneath the mount, and the kernel would show zeros up to the size that it knows.
-            let view = self.inode.view.lock();
-            if view.writers == 0 && offset + (len as u64) < view.size && self.file.len()? < view.size {
-                return Err(Errno::STALE.into());
-            }
+            self.mark_read(&open.inode);
         }
         Ok(len)
     }
 
-    pub(crate) fn seek(&self, offset: i64, what: Seek) -> Result<i64> {
+    pub(crate) fn seek(&self, handle: u64, offset: i64, what: Seek) -> Result<i64> {
         let offset = u64::try_from(offset).map_err(|_| Errno::NXIO)?;
-        Ok(self.file.seek(offset, what)?.ok_or(Errno::NXIO)? as i64)
+        let open = self.files.get(handle)?;
+        let (found, len) = (open.file.seek(offset, what)?, open.file.len()?);
+        let unwritten = open.inode.view.lock().maybe_unwritten();
+        let unwritten = unwritten.start.max(offset)..unwritten.end.min(len);
+        let found = match what {
+            _ if unwritten.is_empty() => found,
+            Seek::Data => Some(found.map_or(unwritten.start, |data| data.min(unwritten.start))),
+            Seek::Hole if found.is_some_and(|hole| unwritten.contains(&hole)) => {
+                open.file.seek(unwritten.end, what)?.or(Some(len))
+            }
+            Seek::Hole => found,
+        };
+        Ok(found.ok_or(Errno::NXIO)? as i64)
+    }
+
+    /// Linux before 5.16 asks at every `close`, whatever it was told at `open`.
+    pub(crate) fn flush(&self, handle: u64) -> Result<()> {
+        let open = self.files.get(handle)?;
+        if open.access == Access::Write { open.file.flush() } else { Ok(()) }
+    }
+
+    pub(crate) fn release(&self, handle: u64) {
+        if let Some(open) = self.files.remove(handle) {
+            let mut view = open.inode.view.lock();
+            view.mappers -= u32::from(open.can_map);
+            view.doubt_privileges();
+        }
     }
 }

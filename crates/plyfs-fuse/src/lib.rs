@@ -1,27 +1,34 @@
 //! Serves a stack of plies to the kernel. Only this crate knows FUSE, and kernel inode numbers.
 //!
-//! The kernel's write-back cache is on, so the kernel gathers small writes, and owns the size and the mtime
-//! of every regular file that it has cached. It checks permissions and keeps locks itself.
+//! Writes go through: `write` returns when the stack has the bytes, and so reports a full store itself. Only a shared
+//! mapping leaves bytes in the kernel. The kernel caches what is read, checks permissions and keeps locks.
 //!
 //! Programs should use `plyfs-volume`: this crate is a part of the `plyfs` command.
 
 #![forbid(unsafe_code)]
 
+mod atimes;
 mod attributes;
 mod caches;
 mod chores;
 mod convert;
 mod directories;
+mod file_flags;
 mod files;
+mod handles;
+mod handshake;
 mod inodes;
 mod listings;
 mod monitor;
 mod options;
 mod pruning;
+mod remount;
 mod requests;
 mod server;
 mod snapshot;
 mod turns;
+mod view;
+mod writes;
 mod xattrs;
 
 use std::io;
@@ -35,6 +42,7 @@ use plyfs_core::Ply;
 pub use crate::caches::Caches;
 pub use crate::monitor::{Damage, Monitor};
 pub use crate::options::Options;
+pub use crate::remount::Remounts;
 use crate::server::Server;
 
 /// A stack that the kernel has mounted. Dropping it unmounts.
@@ -47,7 +55,7 @@ impl Mount {
     /// Mounts `ply`, through `fusermount3` if the process may not. Sets the process's umask to 0, since modes
     /// arrive with the caller's already applied.
     pub fn new(ply: Arc<dyn Ply>, mountpoint: &Path, options: &Options) -> io::Result<Self> {
-        let server = Arc::new(Server::new(&*ply, options)?);
+        let server = Arc::new(Server::new(ply, options)?);
         let session = Session::new(requests::Requests(server.clone()), mountpoint, &options.config())?;
         rustix::process::umask(rustix::fs::Mode::empty());
         server.notifier.get_or_init(|| session.notifier());
@@ -64,6 +72,11 @@ impl Mount {
     /// A way for other threads to change what the mount shows.
     pub fn caches(&self) -> Caches {
         Caches(Arc::downgrade(&self.server))
+    }
+
+    /// A way for other threads to say that the mount's flags have changed.
+    pub fn remounts(&self) -> Remounts {
+        Remounts(Arc::downgrade(&self.server))
     }
 
     /// Serves until the kernel ends the mount, and closes what is still open. [`Ply::settle`] comes next.

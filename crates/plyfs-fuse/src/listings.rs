@@ -80,6 +80,7 @@ impl Server {
                 let snapshot = Arc::new(Snapshot::new(directory.node.list()?, &self.listings.hasher));
                 self.listings.keep(&directory, Some(snapshot.clone()));
                 self.chores.listed(number);
+                self.mark_read_if_due(&directory);
                 snapshot
             }
         };
@@ -91,7 +92,7 @@ impl Server {
             let attr = match name.as_encoded_bytes() {
                 b"." => blank_attr(number, kind),
                 b".." => blank_attr(directory.parent.load(Ordering::Relaxed), kind),
-                _ => match directory.node.lookup(name).and_then(|found| self.entry(number, found)) {
+                _ => match directory.node.lookup(name).map(|found| self.entry(number, &found)) {
                     Ok(attr) => attr,
                     Err(error) if error.is(Errno::NOENT) => continue,
                     // Listed all the same, so that it can be deleted. Its own lookup will report the error.

@@ -3,16 +3,24 @@
 use std::io;
 
 use fuser::{Config, MountOption, SessionACL};
+use rustix::mount::MountFlags;
 
 /// The kernel's flags: the word that sets one, the word that clears it, and the flag.
-const FLAGS: [(&str, &str, MountOption); 6] = [
-    ("dev", "nodev", MountOption::Dev),
-    ("suid", "nosuid", MountOption::Suid),
-    ("noexec", "exec", MountOption::NoExec),
-    ("noatime", "atime", MountOption::NoAtime),
-    ("sync", "async", MountOption::Sync),
-    ("dirsync", "nodirsync", MountOption::DirSync),
+const FLAGS: [(&str, &str, MountFlags); 10] = [
+    ("nodev", "dev", MountFlags::NODEV),
+    ("nosuid", "suid", MountFlags::NOSUID),
+    ("noexec", "exec", MountFlags::NOEXEC),
+    ("sync", "async", MountFlags::SYNCHRONOUS),
+    ("dirsync", "nodirsync", MountFlags::DIRSYNC),
+    ("noatime", "atime", MountFlags::NOATIME),
+    ("relatime", "norelatime", MountFlags::RELATIME),
+    ("strictatime", "nostrictatime", MountFlags::STRICTATIME),
+    ("nodiratime", "diratime", MountFlags::NODIRATIME),
+    ("lazytime", "nolazytime", MountFlags::LAZYTIME),
 ];
+
+/// Those that hold unless they are cleared. Whoever can write to a store can set modes and make devices there.
+const DEFAULT_FLAGS: MountFlags = MountFlags::NODEV.union(MountFlags::NOSUID);
 
 const CACHED_FILES: &str = "cached_files=";
 
@@ -29,7 +37,8 @@ pub struct Options {
     /// Called once a long listing has freed much memory, which an allocator may not give back by itself.
     pub trim: Option<fn()>,
     pub(crate) cached_files: Option<usize>,
-    flags: Vec<MountOption>,
+    /// The bits of the flags that differ from [`DEFAULT_FLAGS`].
+    toggled: u32,
 }
 
 impl Options {
@@ -39,7 +48,7 @@ impl Options {
         match option {
             "ro" | "rw" => self.read_only = option == "ro",
             "allow_other" => self.allow_other = true,
-            "defaults" | "default_permissions" | "relatime" => {}
+            "defaults" | "default_permissions" => {}
             _ if option.starts_with(CACHED_FILES) => {
                 let count = option[CACHED_FILES.len()..].parse();
                 let wrong = |_| refusal(format!("`{}` needs a whole number", option.escape_debug()));
@@ -51,16 +60,19 @@ impl Options {
                 else {
                     return Err(refusal(format!("unknown mount option `{}`", option.escape_debug())));
                 };
-                self.flags.retain(|other| other != flag);
-                self.flags.extend((*set == option).then(|| flag.clone()));
+                let mut flags = self.flags() - MountFlags::RDONLY;
+                flags.set(*flag, *set == option);
+                self.toggled = (flags ^ DEFAULT_FLAGS).bits();
             }
         }
         Ok(())
     }
 
-    /// Whether every change to a directory must be durable. The kernel leaves that to each file system.
-    pub(crate) fn syncs_entries(&self) -> bool {
-        self.flags.iter().any(|flag| matches!(flag, MountOption::Sync | MountOption::DirSync))
+    /// The flags for mount(2). As there, `strictatime` overrides `noatime`, and `noatime` overrides `relatime`.
+    pub fn flags(&self) -> MountFlags {
+        let mut flags = MountFlags::from_bits_retain(self.toggled) ^ DEFAULT_FLAGS;
+        flags.set(MountFlags::RDONLY, self.read_only);
+        flags
     }
 
     pub(crate) fn config(&self) -> Config {
@@ -73,7 +85,18 @@ impl Options {
             MountOption::DefaultPermissions,
             if self.read_only { MountOption::RO } else { MountOption::RW },
         ];
-        config.mount_options.extend_from_slice(&self.flags);
+        let flags = self.flags();
+        let wanted = [
+            (!flags.contains(MountFlags::NODEV), MountOption::Dev),
+            (!flags.contains(MountFlags::NOSUID), MountOption::Suid),
+            (flags.contains(MountFlags::NOEXEC), MountOption::NoExec),
+            (flags.contains(MountFlags::SYNCHRONOUS), MountOption::Sync),
+            (flags.contains(MountFlags::DIRSYNC), MountOption::DirSync),
+            (flags.contains(MountFlags::NOATIME), MountOption::NoAtime),
+        ];
+        config
+            .mount_options
+            .extend(wanted.into_iter().filter_map(|(is_wanted, option)| is_wanted.then_some(option)));
         config.acl = if self.allow_other { SessionACL::All } else { SessionACL::Owner };
         config.n_threads = Some(plyfs_core::pool::waiting_threads());
         config

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use plyfs_core::{Attr, Found, Result};
+use plyfs_core::Found;
 
 use crate::inodes::Inode;
 use crate::server::Server;
@@ -26,7 +26,7 @@ impl Pruning {
 
 impl Server {
     /// Counts one lookup of a node that has been found in the directory `parent`.
-    pub(crate) fn enter(&self, parent: u64, found: Found) -> Result<(Arc<Inode>, Attr)> {
+    pub(crate) fn enter(&self, parent: u64, found: &Found) -> Arc<Inode> {
         let Pruning { kept, entered } = &self.pruning;
         // Not for every one, since choosing what to keep goes through them all.
         if entered.fetch_add(1, Ordering::Relaxed) % (kept / 8 + 1) == 0 && self.inodes.len() > *kept {

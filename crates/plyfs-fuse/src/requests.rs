@@ -9,21 +9,21 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use fuser::{
-    BsdFileFlags, FileAttr, FileHandle, Filesystem, FopenFlags, Generation, INodeNo, InitFlags, KernelConfig,
-    LockOwner, OpenAccMode, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
-    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr,
-    Request, TimeOrNow, WriteFlags,
+    BsdFileFlags, FileAttr, FileHandle, Filesystem, Generation, INodeNo, IoctlFlags, KernelConfig, LockOwner,
+    OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty,
+    ReplyEntry, ReplyIoctl, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyStatx, ReplyWrite, ReplyXattr, Request,
+    StatxMask, TimeOrNow, WriteFlags,
 };
-use plyfs_core::{Access, Errno, Error, Kind, NAME_MAX, NewNode, PAGE, Pages, Rename, Result, Seek, SetAttr};
+use plyfs_core::{Attr, Errno, Error, Kind, NAME_MAX, NewNode, PAGE, Pages, Rename, Result, Seek, SetAttr};
 
 use crate::attributes::Change;
-use crate::convert;
+use crate::convert::{self, file_attr, open_flags, statx_attr};
 use crate::directories::Wanted;
 use crate::inodes::ROOT;
 use crate::server::{Server, TTL};
 use crate::turns::{Turn, Work};
+use crate::writes::Write;
 
-const WRITE_MAX: u32 = 1 << 20;
 const SEEK_DATA: i32 = 3;
 
 pub(crate) struct Requests(pub(crate) Arc<Server>);
@@ -61,6 +61,10 @@ impl Requests {
         answer!(self.0, inode, reply, result, |attr| reply.entry(&TTL, &attr, Generation(0)));
     }
 
+    fn attr(&self, inode: INodeNo, reply: ReplyAttr, result: Result<Attr>) {
+        answer!(self.0, inode, reply, result, |attr| reply.attr(&TTL, &file_attr(inode.0, &attr)));
+    }
+
     fn sized(&self, inode: INodeNo, reply: ReplyXattr, room: u32, result: Result<Vec<u8>>) {
         answer!(self.0, inode, reply, result, |value| match room as usize {
             0 => reply.size(value.len() as u32),
@@ -80,33 +84,16 @@ impl Requests {
         let made = self
             .0
             .new_node(parent.0, Kind::File, wanted)
-            .and_then(|new| self.0.create(parent.0, name, &new, flags));
-        answer!(self.0, parent, reply, made, |(attr, handle)| {
-            reply.created(&TTL, &attr, Generation(0), FileHandle(handle), FopenFlags::FOPEN_KEEP_CACHE);
+            .and_then(|new| self.0.create(parent.0, name, &new, open_flags(flags)));
+        answer!(self.0, parent, reply, made, |(attr, (handle, how))| {
+            reply.created(&TTL, &attr, Generation(0), handle, how);
         });
     }
 }
 
 impl Filesystem for Requests {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        let mut wanted = InitFlags::FUSE_WRITEBACK_CACHE
-            | InitFlags::FUSE_DO_READDIRPLUS
-            | InitFlags::FUSE_PARALLEL_DIROPS
-            | InitFlags::FUSE_ASYNC_DIO
-            | InitFlags::FUSE_HANDLE_KILLPRIV_V2;
-        if self.0.shared {
-            wanted |= InitFlags::FUSE_POSIX_ACL | InitFlags::FUSE_DONT_MASK;
-        }
-        let refused = |what: &str| io::Error::other(format!("the kernel refuses {what}"));
-        // Before 5.8, which has no number of its own here, `close` would not wait for writes or report their errors.
-        if config.kernel_abi() < fuser::Version(7, 32) {
-            return Err(io::Error::other("plyfs needs Linux 5.10 or later"));
-        }
-        config
-            .add_capabilities(wanted & config.capabilities())
-            .map_err(|_| refused("a feature that it offered"))?;
-        config.set_max_write(WRITE_MAX).map_err(|_| refused("writes of 1 MiB"))?;
-        Ok(())
+        self.0.negotiate(config)
     }
 
     fn destroy(&self) {
@@ -130,7 +117,21 @@ impl Filesystem for Requests {
 
     fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let _turn = self.turn(request, Work::Quick);
-        answer!(self.0, inode, reply, self.0.attr(inode.0), |attr| reply.attr(&TTL, &attr));
+        self.attr(inode, reply, self.0.attr(inode.0));
+    }
+
+    fn statx(
+        &self,
+        request: &Request,
+        inode: INodeNo,
+        _: Option<FileHandle>,
+        _: u32,
+        _: StatxMask,
+        reply: ReplyStatx,
+    ) {
+        let _turn = self.turn(request, Work::Quick);
+        answer!(self.0, inode, reply, self.0.attr(inode.0), |attr| reply
+            .statx(&TTL, &statx_attr(inode.0, &attr)));
     }
 
     fn setattr(
@@ -159,12 +160,16 @@ impl Filesystem for Requests {
         // A real change of owner has the store drop the bits.
         let drop_set_ids = if size.is_some() { unprivileged } else { attr == SetAttr::default() };
         let change = Change { attr, size, handle: handle.map(|handle| handle.0), drop_set_ids };
-        answer!(self.0, inode, reply, self.0.set_attr(inode.0, &change), |attr| reply.attr(&TTL, &attr));
+        self.attr(inode, reply, self.0.set_attr(inode.0, &change));
     }
 
     fn readlink(&self, request: &Request, inode: INodeNo, reply: ReplyData) {
         let _turn = self.turn(request, Work::Quick);
-        let target = self.0.inodes.get(inode.0).and_then(|inode| inode.node.read_link());
+        let target = self
+            .0
+            .inodes
+            .get(inode.0)
+            .and_then(|inode| inode.node.read_link().inspect(|_| self.0.mark_read_if_due(&inode)));
         answer!(self.0, inode, reply, target, |target| reply.data(target.as_encoded_bytes()));
     }
 
@@ -246,17 +251,17 @@ impl Filesystem for Requests {
         to: INodeNo,
         new_name: &OsStr,
         flags: RenameFlags,
-        _: Option<Owner>,
+        whiteout: Option<Owner>,
         reply: ReplyEmpty,
     ) {
         let _turn = self.turn(request, Work::Quick);
-        let how = match flags {
+        let how = match flags - RenameFlags::RENAME_WHITEOUT {
             RenameFlags::RENAME_NOREPLACE => Rename::NoReplace,
             RenameFlags::RENAME_EXCHANGE => Rename::Exchange,
-            _ if flags.is_empty() => Rename::Replace,
+            rest if rest.is_empty() => Rename::Replace,
             _ => return reply.error(fuser::Errno::EINVAL),
         };
-        self.done(from, reply, self.0.rename((from.0, name), (to.0, new_name), how));
+        self.done(from, reply, self.0.rename((from.0, name), (to.0, new_name), how, whiteout));
     }
 
     fn create(
@@ -292,11 +297,8 @@ impl Filesystem for Requests {
 
     fn open(&self, request: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let _turn = self.turn(request, Work::Quick);
-        let access = if flags.acc_mode() == OpenAccMode::O_RDONLY { Access::Read } else { Access::Write };
-        // The cache may stay, because a file that has changed gets a new inode.
-        answer!(self.0, inode, reply, self.0.open(inode.0, access), |handle| {
-            reply.opened(FileHandle(handle), FopenFlags::FOPEN_KEEP_CACHE);
-        });
+        let opened = self.0.open(inode.0, open_flags(flags.0));
+        answer!(self.0, inode, reply, opened, |(handle, how)| reply.opened(handle, how));
     }
 
     fn read(
@@ -306,13 +308,13 @@ impl Filesystem for Requests {
         handle: FileHandle,
         offset: u64,
         size: u32,
-        _: OpenFlags,
+        flags: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
         let _turn = self.turn(request, Work::moving(inode.0, size as usize));
         let mut buffer = Pages::new(size as usize);
-        let read = self.0.files.get(handle.0).and_then(|open| open.read(offset, &mut buffer));
+        let read = self.0.read(handle.0, offset, &mut buffer, open_flags(flags.0));
         answer!(self.0, inode, reply, read, |len| reply.data(&buffer[..len]));
     }
 
@@ -323,21 +325,19 @@ impl Filesystem for Requests {
         handle: FileHandle,
         offset: u64,
         data: &[u8],
-        flags: WriteFlags,
-        _: OpenFlags,
+        how: WriteFlags,
+        flags: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
         let _turn = self.turn(request, Work::moving(inode.0, data.len()));
-        let written =
-            self.0.write(handle.0, offset, data, flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID));
-        answer!(self.0, inode, reply, written, |()| reply.written(data.len() as u32));
+        let written = self.0.write(handle.0, &Write { offset, data, how, flags: open_flags(flags.0) });
+        answer!(self.0, inode, reply, written, |len| reply.written(len as u32));
     }
 
-    fn flush(&self, request: &Request, _: INodeNo, _: FileHandle, _: LockOwner, reply: ReplyEmpty) {
+    fn flush(&self, request: &Request, inode: INodeNo, handle: FileHandle, _: LockOwner, reply: ReplyEmpty) {
         let _turn = self.turn(request, Work::Quick);
-        // The kernel stops asking. It still writes back at every close, and reports what failed.
-        reply.error(fuser::Errno::ENOSYS);
+        self.done(inode, reply, self.0.flush(handle.0));
     }
 
     fn release(
@@ -367,6 +367,32 @@ impl Filesystem for Requests {
         self.done(inode, reply, self.0.files.get(handle.0).and_then(|open| open.file.sync(!data_only)));
     }
 
+    fn syncfs(&self, request: &Request, inode: INodeNo, reply: ReplyEmpty) {
+        let _turn = self.turn(request, Work::Long);
+        // Not counted as use, since `sync` reaches every mount.
+        match self.0.ply.settle() {
+            Ok(()) => reply.ok(),
+            Err(error) => reply.error(errno(&self.0, inode, &error)),
+        }
+    }
+
+    fn ioctl(
+        &self,
+        request: &Request,
+        inode: INodeNo,
+        _: FileHandle,
+        _: IoctlFlags,
+        command: u32,
+        argument: &[u8],
+        room: u32,
+        reply: ReplyIoctl,
+    ) {
+        let _turn = self.turn(request, Work::Quick);
+        let result = self.0.ioctl(inode.0, command, argument, request.uid() == Some(0));
+        answer!(self.0, inode, reply, result, |bytes| reply
+            .ioctl(0, &bytes[..bytes.len().min(room as usize)]));
+    }
+
     fn fallocate(
         &self,
         request: &Request,
@@ -391,19 +417,8 @@ impl Filesystem for Requests {
         reply: ReplyLseek,
     ) {
         let _turn = self.turn(request, Work::Quick);
-        let (server, what) = (self.0.clone(), if whence == SEEK_DATA { Seek::Data } else { Seek::Hole });
-        let open = server.files.get(handle.0);
-        let being_written = open.as_ref().is_ok_and(|open| open.inode.view.lock().writers > 0);
-        let seek = move || {
-            // The kernel asks without writing back its cache, whose bytes would pass for a hole. This makes it.
-            if let Some(notifier) = server.notifier.get().filter(|_| being_written) {
-                let _ = notifier.inval_inode(inode, 0, 0);
-            }
-            answer!(server, inode, reply, open.and_then(|open| open.seek(offset, what)), |found| reply
-                .offset(found));
-        };
-        // Not on a thread that those writes may need. If none can be had, the dropped reply says EIO.
-        if being_written { drop(std::thread::Builder::new().spawn(seek)) } else { seek() }
+        let what = if whence == SEEK_DATA { Seek::Data } else { Seek::Hole };
+        answer!(self.0, inode, reply, self.0.seek(handle.0, offset, what), |found| reply.offset(found));
     }
 
     fn opendir(&self, request: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {

@@ -1,13 +1,15 @@
 //! The state of a mount.
 
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use fuser::Notifier;
+use fuser::{INodeNo, Notifier};
 use plyfs_core::{Found, Ply, Result, pool};
+use rustix::mount::MountFlags;
 
 use crate::chores::Chores;
-use crate::files::Handles;
+use crate::handles::Handles;
 use crate::inodes::Inodes;
 use crate::listings::Listings;
 use crate::pruning::Pruning;
@@ -20,6 +22,7 @@ pub(crate) const TTL: Duration = Duration::from_secs(1);
 const CACHED_FILES: usize = 60_000;
 
 pub(crate) struct Server {
+    pub(crate) ply: Arc<dyn Ply>,
     pub(crate) inodes: Inodes,
     pub(crate) files: Handles,
     pub(crate) listings: Listings,
@@ -28,16 +31,19 @@ pub(crate) struct Server {
     pub(crate) monitor: Monitor,
     pub(crate) turns: Arc<Turns>,
     pub(crate) notifier: OnceLock<Notifier>,
-    /// With other users come ownership and ACLs. Without them, ACLs would only cost requests.
+    /// Whether other users may enter, and so own what they make.
     pub(crate) shared: bool,
-    pub(crate) syncs_entries: bool,
+    pub(crate) has_direct_writes: AtomicBool,
+    /// The bits of the [`MountFlags`], which a remount changes.
+    pub(crate) flags: AtomicU32,
     pub(crate) trim: Option<fn()>,
 }
 
 impl Server {
-    pub(crate) fn new(ply: &dyn Ply, options: &Options) -> Result<Self> {
+    pub(crate) fn new(ply: Arc<dyn Ply>, options: &Options) -> Result<Self> {
         let (node, monitor) = (ply.root(), Monitor::new());
         Ok(Self {
+            ply,
             inodes: Inodes::new(&Found { attr: node.attr()?, node }),
             files: Handles::new(&monitor),
             listings: Listings::default(),
@@ -47,9 +53,22 @@ impl Server {
             turns: Turns::new(pool::waiting_threads(), pool::cores()),
             notifier: OnceLock::new(),
             shared: options.allow_other,
-            syncs_entries: options.syncs_entries(),
+            has_direct_writes: false.into(),
+            flags: options.flags().bits().into(),
             trim: options.trim,
         })
+    }
+
+    pub(crate) fn mount_flags(&self) -> MountFlags {
+        MountFlags::from_bits_retain(self.flags.load(Ordering::Relaxed))
+    }
+
+    /// Makes the kernel ask for an inode's attributes before it next uses them.
+    pub(crate) fn expire_attributes(&self, number: u64) {
+        if let Some(notifier) = self.notifier.get() {
+            // A negative offset leaves the pages alone, so this never waits for another request.
+            let _ = notifier.inval_inode(INodeNo(number), -1, 0);
+        }
     }
 
     /// The kernel does not wait for its last `RELEASE`s, and sends none when a mount is aborted.

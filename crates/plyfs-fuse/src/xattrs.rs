@@ -6,30 +6,32 @@ use std::os::unix::ffi::OsStrExt;
 use plyfs_core::{Errno, Result, SetAttr, SetXattr};
 use rustix::fs::XattrFlags;
 
+use crate::file_flags;
 use crate::server::Server;
 
 pub(crate) const DEFAULT_ACL: &str = "system.posix_acl_default";
+pub(crate) const CAPABILITY: &str = "security.capability";
 const ACCESS_ACL: &str = "system.posix_acl_access";
 
 fn is_acl(name: &OsStr) -> bool {
     name == ACCESS_ACL || name == DEFAULT_ACL
 }
 
-impl Server {
-    /// Told that these are not supported, `ls` stops asking for them. Told that they are absent, it asks of every file.
-    fn offered(&self, name: &OsStr) -> Result<()> {
-        if name == "security.selinux" || (is_acl(name) && !self.shared) {
-            Err(Errno::OPNOTSUPP.into())
-        } else {
-            Ok(())
-        }
+/// Told that labels are not supported, `ls` stops asking for them. Told that they are absent, it asks of every file.
+fn offered(name: &OsStr) -> Result<()> {
+    if name == "security.selinux" || name == file_flags::XATTR {
+        Err(Errno::OPNOTSUPP.into())
+    } else {
+        Ok(())
     }
+}
 
+impl Server {
     pub(crate) fn xattr(&self, number: u64, name: &OsStr) -> Result<Vec<u8>> {
-        self.offered(name)?;
+        offered(name)?;
         let inode = self.inodes.get(number)?;
-        // The kernel asks before the first write and before each `chown`. A new file inherits no capabilities.
-        if name == "security.capability" && inode.view.lock().is_bare {
+        // The kernel asks before the first write and before each `chown`.
+        if name == CAPABILITY && inode.view.lock().lacks_capability {
             return Err(Errno::NODATA.into());
         }
         match inode.node.xattr(name) {
@@ -41,9 +43,7 @@ impl Server {
 
     pub(crate) fn list_xattrs(&self, number: u64, for_root: bool) -> Result<Vec<u8>> {
         let mut names = self.inodes.get(number)?.node.list_xattrs()?;
-        names.retain(|name| {
-            self.offered(name).is_ok() && (for_root || !name.as_bytes().starts_with(b"trusted."))
-        });
+        names.retain(|name| offered(name).is_ok() && (for_root || !name.as_bytes().starts_with(b"trusted.")));
         Ok(names.iter().flat_map(|name| name.as_bytes().iter().copied().chain([0])).collect())
     }
 
@@ -55,7 +55,7 @@ impl Server {
         value: &[u8],
         flags: i32,
     ) -> Result<()> {
-        self.offered(name)?;
+        offered(name)?;
         let how = match XattrFlags::from_bits_retain(flags as u32) {
             XattrFlags::CREATE => SetXattr::Create,
             XattrFlags::REPLACE => SetXattr::Replace,
@@ -63,7 +63,8 @@ impl Server {
             _ => return Err(Errno::INVAL.into()),
         };
         let inode = self.inodes.get(number)?;
-        inode.view.lock().is_bare = false;
+        inode.flags().allow_changing()?;
+        inode.view.lock().lacks_capability = false;
         let node = &inode.node;
         node.set_xattr(name, value, how)?;
         if name == ACCESS_ACL && request.uid() != Some(0) {
@@ -77,8 +78,10 @@ impl Server {
     }
 
     pub(crate) fn remove_xattr(&self, number: u64, name: &OsStr) -> Result<()> {
-        self.offered(name)?;
-        self.inodes.get(number)?.node.remove_xattr(name)
+        offered(name)?;
+        let inode = self.inodes.get(number)?;
+        inode.flags().allow_changing()?;
+        inode.node.remove_xattr(name)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! One thread runs the FUSE session. The main thread sleeps in `poll` until a signal, a command, the idle
 //! deadline or the session's end. The daemon never stops by itself: it asks the kernel to unmount, and
-//! serves until the kernel lets go, since the kernel may hold pages that are not written yet.
+//! serves until the kernel lets go, since a program may still have a file open.
 
 mod process;
 mod requests;
