@@ -61,8 +61,13 @@ impl Payload {
         (0..count).map(move |index| Label::Part(id, index.into()))
     }
 
-    pub fn store(&self, records: &[u8], mut put: impl FnMut(Label, &[u8]) -> Result<()>) -> Result<()> {
-        self.parts().zip(records.chunks(Vault::NOTE_MAX)).try_for_each(|(label, part)| put(label, part))
+    pub fn store(
+        &self,
+        records: &[u8],
+        mut put: impl FnMut(usize, Label, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut parts = self.parts().zip(records.chunks(Vault::NOTE_MAX)).enumerate();
+        parts.try_for_each(|(index, (label, part))| put(index, label, part))
     }
 
     pub fn fetch(&self, vault: &Vault) -> Result<Vec<u8>> {

@@ -114,6 +114,15 @@ impl Builder {
         frames(0..self.used + len).end <= self.limit
     }
 
+    /// The size of its object once `len` more bytes are added.
+    pub fn size_with(&self, len: usize) -> usize {
+        size(self.used + len)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.used == 0
+    }
+
     /// Adds a piece, as `compressed` if that is given. It must fit.
     pub fn add(&mut self, piece: &[u8], compressed: Option<&[u8]>) -> Extent {
         let packed = compressed.map_or(0, |frame| frame.len() as u32);

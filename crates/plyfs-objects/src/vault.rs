@@ -10,7 +10,7 @@ use rand::rand_core::UnwrapErr;
 use rand::rngs::SysRng;
 use zeroize::Zeroizing;
 
-use crate::store::{Name, Put, Store, WHOLE};
+use crate::store::{Name, Put, Room, Store, WHOLE};
 
 /// The sizes that an object may have, in bytes.
 pub const SIZES: [usize; 8] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 2 << 20, 4 << 20, 8 << 20];
@@ -127,8 +127,24 @@ impl Vault {
         self.store.delete(&self.name(label))
     }
 
+    /// The size of the object for a body of `len` bytes.
+    pub(crate) fn size_of(len: usize) -> Result<usize> {
+        Ok(size_for(len + OVERHEAD).ok_or(Errno::FBIG)?)
+    }
+
     pub(crate) fn put(&self, label: Label, body: &[u8], how: Put) -> Result<()> {
-        let (name, size) = (self.name(label), size_for(body.len() + OVERHEAD).ok_or(Errno::FBIG)?);
+        self.put_in(None, label, body, how)
+    }
+
+    /// Uses `room`, if there is one.
+    pub(crate) fn put_in(
+        &self,
+        room: Option<&mut Box<dyn Room>>,
+        label: Label,
+        body: &[u8],
+        how: Put,
+    ) -> Result<()> {
+        let (name, size) = (self.name(label), Self::size_of(body.len())?);
         let mut object = vec![0; size];
         let (stamp, frame) = object.split_at_mut(STAMP_LEN);
         fresh().fill_bytes(stamp);
@@ -136,7 +152,10 @@ impl Vault {
         frame[1..5].copy_from_slice(&(body.len() as u32).to_le_bytes());
         frame[5..][..body.len()].copy_from_slice(body);
         self.keys.cipher(&[&name.0[..], stamp].concat()).seal(0, frame);
-        self.store.put(&name, &object, how)
+        match room {
+            Some(room) => room.put(&name, &object, how),
+            None => self.store.put(&name, &object, how),
+        }
     }
 
     pub(crate) fn get(&self, label: Label) -> Result<Option<Zeroizing<Vec<u8>>>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use plyfs_core::{Errno, Error, Result};
 
 use super::Shared;
+use super::room::CommitRoom;
 use crate::history::{COMMIT_INLINE, Chain, Commit, Link, Payload, ROOT_INLINE, Root, encode};
 use crate::store::Put;
 use crate::tree::{Scope, Snapshot, Tree};
@@ -20,7 +21,14 @@ const CHEAP: usize = 1 << 20;
 pub struct Ledger {
     pub chain: Chain,
     /// A commit that may or may not be in the store. No other can take its number, so it is sent until it is.
-    pending: Option<(Snapshot, Link, Vec<u8>)>,
+    pending: Option<Pending>,
+}
+
+struct Pending {
+    snapshot: Snapshot,
+    link: Link,
+    body: Vec<u8>,
+    room: CommitRoom,
 }
 
 /// When a commit is followed by a checkpoint.
@@ -72,7 +80,7 @@ impl Shared {
         let body =
             encode(&Commit { previous: ledger.chain.head, session: self.session, records: nothing.clone() });
         let link = Link { head: ledger.chain.head.then(&body), payload: nothing, records: Vec::new() };
-        self.store_commit(&mut ledger.chain, &link, &body)?;
+        self.store_commit(&mut ledger.chain, &link, &body, &mut CommitRoom::default())?;
         // Some stores accept the condition and overwrite all the same.
         let again = self.vault.put(Label::Commit(link.head.number), &body, Put::New);
         self.state.lock().exclusive = again.is_err_and(|error| error.is(Errno::EXIST));
@@ -102,8 +110,14 @@ impl Shared {
         if scope == Scope::All {
             state.due = None;
             self.dispatch_all(&mut state);
+        } else if self.holds_room && state.tree.has_unsent_replacement() {
+            return Err(Error::new(
+                Errno::NOSPC,
+                "the store has no room for a file that has replaced another",
+            ));
         }
         let mut snapshot = state.tree.snapshot(scope);
+        let room = std::mem::take(&mut state.commit_room);
         let checkpoint = ledger.wants(when, &state.tree).then(|| state.tree.checkpoint());
         if let Some(records) = snapshot.records.take() {
             let delivered = snapshot.fresh.iter().try_for_each(|&number| self.deliver(&mut state, number));
@@ -111,12 +125,14 @@ impl Shared {
                 Ok(payload) => payload,
                 Err(error) => {
                     state.tree.put_back(snapshot);
+                    state.commit_room.put_back(room);
                     return Err(error);
                 }
             };
             let previous = ledger.chain.head;
             let body = encode(&Commit { previous, session: self.session, records: payload.clone() });
-            ledger.pending = Some((snapshot, Link { head: previous.then(&body), payload, records }, body));
+            let link = Link { head: previous.then(&body), payload, records };
+            ledger.pending = Some(Pending { snapshot, link, body, room });
         }
         drop(state);
         self.store_pending(ledger)?;
@@ -134,9 +150,11 @@ impl Shared {
     }
 
     fn store_pending(&self, ledger: &mut Ledger) -> Result<()> {
-        let Some((snapshot, link, body)) = &ledger.pending else { return Ok(()) };
-        link.payload.store(&link.records, |label, part| self.put_vital(label, part, Put::Replace))?;
-        self.store_commit(&mut ledger.chain, link, body)?;
+        let Some(Pending { snapshot, link, body, room }) = &mut ledger.pending else { return Ok(()) };
+        link.payload.store(&link.records, |index, label, part| {
+            self.put_vital_in(room.part(index), label, part, Put::Replace)
+        })?;
+        self.store_commit(&mut ledger.chain, link, body, room)?;
         let mut state = self.state.lock();
         let released = state.tree.confirm(snapshot);
         state.garbage.extend(released.iter().map(|(number, pack)| Label::Pack(pack.id, *number)));
@@ -144,12 +162,12 @@ impl Shared {
         Ok(())
     }
 
-    fn store_commit(&self, chain: &mut Chain, link: &Link, body: &[u8]) -> Result<()> {
+    fn store_commit(&self, chain: &mut Chain, link: &Link, body: &[u8], room: &mut CommitRoom) -> Result<()> {
         let label = Label::Commit(link.head.number);
         let is_ours = || self.vault.get(label).map(|stored| stored.map(|stored| **stored == *body));
         let exclusive = self.state.lock().exclusive;
         let put = match exclusive || is_ours()?.is_none() {
-            true => self.put_vital(label, body, Put::New),
+            true => self.put_vital_in(room.commit(), label, body, Put::New),
             false => Err(Errno::EXIST.into()),
         };
         let is_stored = match put {
@@ -175,7 +193,7 @@ impl Shared {
     /// Fails if another writer has committed.
     pub(super) fn check_sole(&self, ledger: &Ledger) -> Result<()> {
         let next = ledger.chain.head.next_number();
-        let is_foreign = |stored: &[u8]| ledger.pending.as_ref().is_none_or(|(.., body)| body != stored);
+        let is_foreign = |stored: &[u8]| ledger.pending.as_ref().is_none_or(|pending| pending.body != stored);
         let is_taken = self.vault.get(Label::Commit(next))?.is_some_and(|stored| is_foreign(&stored));
         if is_taken || self.vault.root_reach(true)? >= Some(next) { Err(self.fenced()) } else { Ok(()) }
     }
@@ -195,7 +213,8 @@ impl Shared {
             ledger.chain.roots.each_ref().map(|root| Some(root.as_ref()?.checkpoint.number));
         for copy in if second < first { [1, 0] } else { [0, 1] } {
             let root = Root { head, checkpoint: head, records: Payload::plan(records, ROOT_INLINE)? };
-            let stored = root.records.store(records, |label, part| self.vault.put(label, part, Put::Replace));
+            let stored =
+                root.records.store(records, |_, label, part| self.vault.put(label, part, Put::Replace));
             stored.inspect_err(|_| self.state.lock().garbage.extend(root.records.parts()))?;
             // Until both are written, either the old parts or the new may be in use.
             ledger.chain.objects.extend(root.records.parts());

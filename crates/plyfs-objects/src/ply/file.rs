@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use plyfs_core::{Access, Errno, Error, File, Result, Seek, Verify};
 
 use super::full::Asker;
 use super::node::ObjectNode;
+use super::room::Effect;
 use super::{Shared, State};
 use crate::pack::{PIECE, compress};
 use crate::tree::{Inode, span};
@@ -25,6 +26,8 @@ pub struct ObjectFile {
     access: Access,
     /// How many pieces have been written since one shrank.
     misses: AtomicU32,
+    /// How many bytes have been written through it.
+    written: AtomicUsize,
     /// How many of the file's losses this handle knows of.
     losses: AtomicU32,
     stream: Mutex<Stream>,
@@ -53,7 +56,14 @@ impl Stream {
 impl ObjectFile {
     pub fn open(node: Arc<ObjectNode>, access: Access, state: &State) -> Arc<dyn File> {
         let losses = state.losses(node.id).into();
-        Arc::new(Self { node, access, misses: 0.into(), losses, stream: Default::default() })
+        Arc::new(Self {
+            node,
+            access,
+            misses: 0.into(),
+            written: 0.into(),
+            losses,
+            stream: Default::default(),
+        })
     }
 
     fn shared(&self) -> &Arc<Shared> {
@@ -69,11 +79,15 @@ impl ObjectFile {
         }
     }
 
-    fn modify(&self, edit: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
-        self.shared().change(|state| {
-            edit(state)?;
-            state.tree.touch(self.node.id).map(Inode::modified)
-        })
+    fn modify(&self, effect: Effect, edit: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+        self.shared().change(
+            effect,
+            |_| 0,
+            |state| {
+                edit(state)?;
+                state.tree.touch(self.node.id).map(Inode::modified)
+            },
+        )
     }
 
     fn compress(&self, piece: &[u8]) -> Option<Vec<u8>> {
@@ -81,6 +95,15 @@ impl ObjectFile {
         let packed =
             (misses < STUBBORN || misses.is_multiple_of(STUBBORN)).then(|| compress(piece)).flatten();
         packed.inspect(|_| self.misses.store(0, Relaxed))
+    }
+}
+
+impl Drop for ObjectFile {
+    fn drop(&mut self) {
+        // So that the end of a long file lies beside the rest. A log that is opened for each line keeps its draft.
+        if *self.written.get_mut() >= PIECE {
+            self.shared().state.lock().pack_drafts_of(self.node.id);
+        }
     }
 }
 
@@ -107,7 +130,11 @@ impl File for ObjectFile {
             return Ok(());
         }
         let (range, shared) = (self.writable(offset, data.len() as u64)?, self.shared());
+        self.written.fetch_add(data.len(), Relaxed);
         shared.write_with_room(self.node.id, || {
+            if data.len() < PIECE {
+                return shared.add_small(self.node.id, offset, data);
+            }
             let mut pieces = range.clone().step_by(PIECE).zip(data.chunks(PIECE));
             pieces.try_for_each(|(at, piece)| {
                 shared.add(self.node.id, at, piece, self.compress(piece).as_deref())
@@ -117,18 +144,19 @@ impl File for ObjectFile {
 
     fn set_len(&self, len: u64) -> Result<()> {
         self.writable(0, len)?;
-        self.modify(|state| state.tree.set_len(self.node.id, len))
+        let effect = if len > self.len()? { Effect::Alters } else { Effect::Frees };
+        self.modify(effect, |state| state.tree.set_len(self.node.id, len))
     }
 
     fn punch_hole(&self, offset: u64, len: u64) -> Result<()> {
         let range = self.writable(offset, len)?;
-        self.modify(|state| state.tree.punch(self.node.id, range))
+        self.modify(Effect::Frees, |state| state.tree.punch(self.node.id, range))
     }
 
     /// Every write takes new room, so none can be kept for it.
     fn allocate(&self, offset: u64, len: u64) -> Result<()> {
         self.writable(offset, len)?;
-        self.modify(|_| Ok(()))
+        self.modify(Effect::Alters, |_| Ok(()))
     }
 
     fn seek(&self, offset: u64, what: Seek) -> Result<Option<u64>> {
@@ -158,8 +186,9 @@ impl File for ObjectFile {
         }
     }
 
+    /// A store that holds room drops nothing.
     fn needs_flush(&self) -> bool {
-        true
+        !self.shared().holds_room
     }
 
     fn sync(&self, _: bool) -> Result<()> {

@@ -9,7 +9,7 @@ use plyfs_core::{Errno, Error, Result};
 
 use super::commit::Checkpoint;
 use super::{Shared, State};
-use crate::store::Put;
+use crate::store::{Put, Room};
 use crate::tree::{Id, Scope};
 use crate::vault::{Label, Vault};
 
@@ -21,7 +21,7 @@ const WARY_WRITES: u32 = 16;
 /// Who waits for a sync, and so what becomes of content that the store has no room for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Asker {
-    /// A file's writer. That file's unsent content is dropped, and the writer is told.
+    /// A file's writer, who is told. That file's unsent content is dropped, unless the store had set room aside.
     Writer(Id),
     /// Someone who needs only the names. It stays in memory.
     Names,
@@ -34,7 +34,7 @@ pub fn put_reserve(vault: &Vault, index: usize) -> Result<()> {
     vault.put(Label::Reserve(index as u64), &vec![0; RESERVE[index] / 2], Put::Replace)
 }
 
-fn is_full<T>(result: &Result<T>) -> bool {
+pub fn is_full<T>(result: &Result<T>) -> bool {
     result.as_ref().is_err_and(|error| error.is(Errno::NOSPC))
 }
 
@@ -62,7 +62,7 @@ impl State {
 
 impl Shared {
     /// Repeats `put` while the store is full, giving up the reserve's objects, but for the last `kept`.
-    pub(super) fn with_reserve(&self, kept: usize, mut put: impl FnMut() -> Result<()>) -> Result<()> {
+    pub(super) fn with_reserve<T>(&self, kept: usize, mut put: impl FnMut() -> Result<T>) -> Result<T> {
         // From the first, since a call that failed may have left an object that counts as given up.
         let mut next = 0;
         loop {
@@ -84,7 +84,18 @@ impl Shared {
 
     /// Stores an object that the tree cannot do without.
     pub(super) fn put_vital(&self, label: Label, body: &[u8], how: Put) -> Result<()> {
-        self.with_reserve(0, || self.vault.put(label, body, how))
+        self.put_vital_in(None, label, body, how)
+    }
+
+    /// The same in `room`. The reserve is still needed if the object's name takes room too.
+    pub(super) fn put_vital_in(
+        &self,
+        mut room: Option<&mut Box<dyn Room>>,
+        label: Label,
+        body: &[u8],
+        how: Put,
+    ) -> Result<()> {
+        self.with_reserve(0, || self.vault.put_in(room.as_deref_mut(), label, body, how))
     }
 
     pub(super) fn sync(self: &Arc<Self>, asker: Asker) -> Result<()> {
@@ -108,6 +119,11 @@ impl Shared {
         }
         match asker {
             Asker::Names if is_full(&synced) => synced = self.commit(Scope::Sent, Checkpoint::Never),
+            Asker::Writer(id) if is_full(&synced) && self.holds_room => {
+                let is_unsent = self.state.lock().tree.is_unsent(id);
+                let committed = self.commit(Scope::Sent, Checkpoint::Never);
+                synced = if is_unsent { synced } else { committed };
+            }
             Asker::Writer(id) if is_full(&synced) => {
                 let losses = self.state.lock().losses(id);
                 let committed = self.commit(Scope::SentAnd(id), Checkpoint::Never);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use plyfs_core::{Errno, Error, Finding, Inspect, Kind, NewNode, PAGE, Result};
 
 use super::commit::Checkpoint;
+use super::room::Effect;
 use super::{Shared, State};
 use crate::tree::{Extent, Id, PRIVATE, Placed, ROOT, Scope, pieces, span};
 
@@ -100,7 +101,7 @@ impl Shared {
                 }
                 let mut finding = Finding::damage(error.to_string()).at(span(&page));
                 if how == Inspect::Repair {
-                    self.change(|state| state.quarantine(id, page))?;
+                    self.change(Effect::Alters, |_| 0, |state| state.quarantine(id, page))?;
                     finding.repair = Some("left a hole, and kept the damaged object".into());
                 }
                 match findings.last_mut().and_then(|last| last.range.as_mut()) {

@@ -4,10 +4,12 @@
 //! only once a stored commit or both copies of the root no longer need it. A commit counts only if the root shows
 //! afterwards that no other writer has passed its number.
 //!
-//! Locks are taken in the order `tidying`, `ledger`, `reserve`, `state`. The last is never held during a request.
+//! Locks are taken in the order `tidying`, `ledger`, `reserve`, `state`. The last is never held during a request,
+//! but it is while a local store sets room aside.
 
 mod cache;
 mod commit;
+mod drafts;
 mod file;
 mod full;
 mod inspect;
@@ -15,6 +17,7 @@ mod keeper;
 mod node;
 mod outbox;
 mod read;
+mod room;
 mod session;
 mod tidy;
 
@@ -32,6 +35,7 @@ use self::cache::Cache;
 use self::commit::Ledger;
 use self::node::ObjectNode;
 use self::outbox::Outbox;
+use self::room::{CommitRoom, Effect};
 use crate::crew::Crew;
 use crate::history::Head;
 use crate::lease::{Holder, Lease};
@@ -113,6 +117,8 @@ struct Shared {
     options: Options,
     /// Random. It tells this writer's lease and commits from another's.
     session: u64,
+    /// Whether the store has [rooms](crate::store::Room).
+    holds_room: bool,
     state: Mutex<State>,
     /// Signals the end of an upload.
     landed: Condvar,
@@ -135,6 +141,7 @@ struct State {
     tree: Tree,
     held: HashMap<Id, Weak<ObjectNode>>,
     outbox: Outbox,
+    commit_room: CommitRoom,
     /// How often unsent content of a held file has been dropped.
     losses: HashMap<Id, u32>,
     /// Objects that nothing needs.
@@ -171,14 +178,6 @@ impl Shared {
             self.follow_if_due();
         }
         self.state.lock()
-    }
-
-    /// Runs a call that changes the tree.
-    fn change<T>(&self, call: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let mut state = self.state.lock();
-        state.check_writable()?;
-        self.commit_soon(&mut state);
-        call(&mut state)
     }
 }
 
@@ -240,10 +239,14 @@ impl Ply for Objects {
             if access == Access::Read {
                 return Err(Errno::NOENT.into());
             }
-            shared.change(|state| {
-                state.tree.add_top(PRIVATE);
-                Ok(())
-            })?;
+            shared.change(
+                Effect::Frees,
+                |_| 0,
+                |state| {
+                    state.tree.add_top(PRIVATE);
+                    Ok(())
+                },
+            )?;
         }
         Ok(ObjectNode::hold(&self.0, &mut shared.state.lock(), PRIVATE, Kind::Directory))
     }

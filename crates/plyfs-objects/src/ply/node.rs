@@ -11,8 +11,10 @@ use plyfs_core::{
 
 use super::file::ObjectFile;
 use super::full::{Asker, RESERVE};
+use super::room::Effect;
+use super::tidy::IN_RESERVE;
 use super::{Life, Shared, State};
-use crate::tree::{Id, Inode};
+use crate::tree::{Id, Inode, Tree};
 
 /// What is claimed for a store that does not tell its room, in bytes and in nodes.
 const ENDLESS: u64 = 1 << 50;
@@ -54,16 +56,33 @@ impl ObjectNode {
         call(self.shared().view().tree.get(self.id)?)
     }
 
-    /// Runs a call that makes the tree larger.
-    fn grow<T>(&self, call: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+    /// Runs a call that makes the tree larger. `more` is as for [`Shared::change`].
+    fn grow<T>(
+        &self,
+        more: impl Fn(&Tree) -> usize,
+        call: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<T> {
         self.shared().admit(0)?;
-        self.shared().change(call)
+        self.shared().change(Effect::Grows, more, call)
     }
 
     /// Runs a call that makes it no larger. Its commit takes room all the same, and the last is kept for deleting.
-    fn alter<T>(&self, call: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+    fn alter<T>(
+        &self,
+        more: impl Fn(&Tree) -> usize,
+        call: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<T> {
         self.shared().admit(RESERVE.len() - 1)?;
-        self.shared().change(call)
+        self.shared().change(Effect::Alters, more, call)
+    }
+
+    fn free(&self, call: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+        self.shared().change(Effect::Frees, |_| 0, call)
+    }
+
+    /// What a new entry's ACLs add to a commit. A directory gets two.
+    fn inherited_bound(&self, tree: &Tree) -> usize {
+        2 * tree.xattrs_bound(self.id)
     }
 
     fn id_of(&self, other: &dyn Node) -> Result<Id> {
@@ -75,8 +94,7 @@ impl ObjectNode {
     }
 
     fn remove(&self, name: &OsStr, a_directory: bool) -> Result<()> {
-        self.shared()
-            .change(|state| state.tree.remove((self.id, name), a_directory).map(|id| _ = state.reap(id)))
+        self.free(|state| state.tree.remove((self.id, name), a_directory).map(|id| _ = state.reap(id)))
     }
 }
 
@@ -105,7 +123,8 @@ impl Node for ObjectNode {
     }
 
     fn set_attr(&self, change: &SetAttr) -> Result<Attr> {
-        self.alter(|state| {
+        let acl = |tree: &Tree| tree.xattrs_bound(self.id);
+        self.alter(acl, |state| {
             state.tree.set_attr(self.id, change)?;
             Ok(state.tree.get(self.id)?.attr(self.id))
         })
@@ -128,11 +147,15 @@ impl Node for ObjectNode {
     }
 
     fn create(&self, name: &OsStr, new: &NewNode<'_>) -> Result<Found> {
-        self.grow(|state| state.tree.create(self.id, Some(name), new).and_then(|id| self.found(state, id)))
+        let acls = |tree: &Tree| self.inherited_bound(tree);
+        self.grow(acls, |state| {
+            state.tree.create(self.id, Some(name), new).and_then(|id| self.found(state, id))
+        })
     }
 
     fn create_open(&self, name: Option<&OsStr>, new: &NewNode<'_>) -> Result<(Found, Arc<dyn File>)> {
-        self.grow(|state| {
+        let acls = |tree: &Tree| self.inherited_bound(tree);
+        self.grow(acls, |state| {
             let id = state.tree.create(self.id, name, &NewNode { kind: Kind::File, ..*new })?;
             let found = self.found(state, id)?;
             Ok((found, ObjectFile::open(Self::hold(&self.life, state, id, Kind::File), Access::Write, state)))
@@ -141,7 +164,8 @@ impl Node for ObjectNode {
 
     fn link(&self, name: &OsStr, node: &dyn Node) -> Result<Attr> {
         let id = self.id_of(node)?;
-        self.grow(|state| {
+        let content = |tree: &Tree| tree.link_bound(id);
+        self.grow(content, |state| {
             state.tree.link((self.id, name), id)?;
             Ok(state.tree.get(id)?.attr(id))
         })
@@ -158,23 +182,29 @@ impl Node for ObjectNode {
     fn rename(&self, name: &OsStr, directory: &dyn Node, new_name: &OsStr, how: Rename) -> Result<()> {
         let (from, to) = ((self.id, name), (self.id_of(directory)?, new_name));
         // A stored file must not give way to one for which there may never be room.
-        let is_risky = |State { wary, tree, .. }: &State| {
-            *wary > 0
-                && how == Rename::Replace
-                && tree.lookup(to).is_ok()
-                && tree.lookup(from).is_ok_and(|id| tree.is_unsent(id))
+        let at_risk = |State { tree, commit_room, wary, .. }: &State| {
+            let has_room = *wary == 0 && commit_room.is_allocated();
+            let replaces = how == Rename::Replace && !has_room && tree.lookup(to).is_ok();
+            let id = tree.lookup(from).ok().filter(|&id| replaces && tree.is_unsent(id))?;
+            Some(tree.replacing_len() + tree.get(id).ok()?.extents().ok()?.room)
         };
-        let must_send = is_risky(&self.shared().state.lock());
+        let state = self.shared().state.lock();
+        let outgrows_reserve = |len| self.shared().holds_room && len > IN_RESERVE;
+        let must_send = at_risk(&state).is_some_and(|len| state.wary > 0 || outgrows_reserve(len));
+        drop(state);
         if must_send {
             self.shared().sync(Asker::Names)?;
         }
-        self.alter(|state| {
-            if is_risky(state) {
-                return Err(Errno::NOSPC.into());
-            }
-            let replaced = state.tree.rename(from, to, how)?;
-            Ok(_ = replaced.map(|id| state.reap(id)))
-        })
+        self.alter(
+            |_| 0,
+            |state| {
+                if state.wary > 0 && at_risk(state).is_some() {
+                    return Err(Errno::NOSPC.into());
+                }
+                let replaced = state.tree.rename(from, to, how)?;
+                Ok(_ = replaced.map(|id| state.reap(id)))
+            },
+        )
     }
 
     fn read_link(&self) -> Result<OsString> {
@@ -202,11 +232,11 @@ impl Node for ObjectNode {
     }
 
     fn set_xattr(&self, name: &OsStr, value: &[u8], how: SetXattr) -> Result<()> {
-        self.grow(|state| state.tree.set_xattr(self.id, name.as_bytes(), Some(value), how))
+        self.grow(|_| value.len(), |state| state.tree.set_xattr(self.id, name.as_bytes(), Some(value), how))
     }
 
     fn remove_xattr(&self, name: &OsStr) -> Result<()> {
-        self.shared().change(|state| state.tree.set_xattr(self.id, name.as_bytes(), None, SetXattr::Replace))
+        self.free(|state| state.tree.set_xattr(self.id, name.as_bytes(), None, SetXattr::Replace))
     }
 
     fn mark_read(&self) -> Result<()> {
@@ -221,8 +251,10 @@ impl Node for ObjectNode {
 
     fn space(&self) -> Result<Space> {
         let shared = self.shared();
+        let is_low = |space: Space| space.total > 0 && space.available < 2 * shared.options.pack_size as u64;
+        let is_low = shared.vault.store.space().is_some_and(is_low);
         let state = shared.state.lock();
-        let is_tight = state.wary > 0 || shared.pack_limit(&state).ok() != Some(shared.options.pack_size);
+        let is_tight = is_low || state.wary > 0;
         let may_free =
             is_tight && state.barred.is_none() && (state.due.is_some() || !state.garbage.is_empty());
         drop(state);

@@ -1,4 +1,4 @@
-//! The way of written bytes to the store: into the open pack, into the outbox, and up.
+//! The way of written bytes to the store: into a draft if they are few, into the open pack, into the outbox, and up.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,25 +7,28 @@ use std::time::{Duration, Instant};
 use parking_lot::MutexGuard;
 use plyfs_core::{Errno, Error, Result};
 
+use super::drafts::Drafts;
+use super::full::is_full;
 use super::{Locked, Shared, State};
 use crate::pack::{Builder, Pack};
-use crate::store::Put;
-use crate::tree::{Id, Stage};
-use crate::vault::{Label, SIZES};
+use crate::store::{Put, Room};
+use crate::tree::{Extent, Id, Inode, Stage, Tree};
+use crate::vault::Label;
 
 /// It holds any piece.
 pub const LEAST_PACK: usize = 256 << 10;
 /// With so many packs in the outbox, writers wait.
 const MOST_PARCELS: usize = 6;
-/// What a pack leaves free in a store that tells its room, for the commit.
-const MARGIN: u64 = 256 << 10;
-/// Writes that follow a refused one so closely are refused too. Otherwise each of the kernel's hundreds of dirty
+/// Writes that follow a refused one so closely are refused too. Otherwise each of a mapping's hundreds of dirty
 /// runs would wait out an outage anew.
 const BURST: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Outbox {
+    pub drafts: Drafts,
     pub open: Option<Builder>,
+    /// For the open pack, with all drafts.
+    room: Option<Box<dyn Room>>,
     pub parcels: BTreeMap<u64, Parcel>,
     /// Buffers of packs that have been sent. A new one would cost a page fault for every page.
     pub spare: Vec<Vec<u8>>,
@@ -35,6 +38,7 @@ pub struct Outbox {
 /// A finished pack that is not in the store.
 pub struct Parcel {
     pub pack: Arc<Pack>,
+    room: Option<Box<dyn Room>>,
     phase: Phase,
     /// Whether an attempt may have stored it.
     was_tried: bool,
@@ -59,7 +63,17 @@ impl State {
 
     pub(super) fn unsent(&self) -> u64 {
         let numbers = self.outbox.parcels.keys().chain(self.outbox.open.as_ref().map(|open| &open.number));
-        numbers.filter_map(|number| Some(self.tree.packs.get(number)?.live)).sum()
+        let packed: u64 = numbers.filter_map(|number| Some(self.tree.packs.get(number)?.live)).sum();
+        packed + self.outbox.drafts.live(&self.tree)
+    }
+
+    /// Way must have been made for the piece.
+    pub(super) fn add_to_open(&mut self, piece: &[u8], packed: Option<&[u8]>) -> Extent {
+        let open = self.outbox.open.as_mut().expect("a pack is open once way has been made");
+        let extent = open.add(piece, packed);
+        let live = self.tree.packs.get(&open.number).map_or(0, |pack| pack.live);
+        self.tree.packs.insert(open.number, open.usage(live));
+        extent
     }
 }
 
@@ -72,39 +86,52 @@ impl Shared {
         piece: &[u8],
         packed: Option<&[u8]>,
     ) -> Result<()> {
+        let mut state = self.make_way(|_| packed.unwrap_or(piece).len())?;
+        let extent = state.add_to_open(piece, packed);
+        state.tree.write(id, (offset, extent))?;
+        state.tree.touch(id).map(Inode::modified)
+    }
+
+    /// Writes less than a piece.
+    pub(super) fn add_small(self: &Arc<Self>, id: Id, offset: u64, data: &[u8]) -> Result<()> {
+        let mut state = self.make_way(|drafts| drafts.growth(id, offset, data))?;
+        state.draft(id, offset, data)?;
+        state.tree.touch(id).map(Inode::modified)
+    }
+
+    /// Locks the state once the open pack takes `len` bytes beside the drafts, and room is held for it and its commit.
+    fn make_way(self: &Arc<Self>, len: impl Fn(&Drafts) -> usize) -> Result<Locked<'_>> {
         let mut guard = self.state.lock();
         loop {
             let state = &mut *guard;
             state.check_writable()?;
-            if let Some(open) =
-                state.outbox.open.as_mut().filter(|open| open.fits(packed.unwrap_or(piece).len()))
-            {
-                let extent = open.add(piece, packed);
-                let live = state.tree.packs.get(&open.number).map_or(0, |pack| pack.live);
-                state.tree.packs.insert(open.number, open.usage(live));
-                state.tree.write(id, (offset, extent))?;
-                state.tree.touch(id)?.modified();
-                self.commit_soon(state);
-                return Ok(());
+            self.commit_soon(state);
+            self.hold_commit(state, Tree::CALL_BOUND)?;
+            let Outbox { drafts, open, room, .. } = &mut state.outbox;
+            let len = drafts.len() + len(drafts);
+            if let Some(open) = open.as_ref().filter(|open| open.fits(len)) {
+                let held = room.as_mut().map(|room| room.hold(open.size_with(len))).transpose();
+                // Where this pack cannot take the next size, a new one may still take a smaller.
+                if !is_full(&held) || open.is_empty() && drafts.len() == 0 {
+                    return held.map(|_| guard);
+                }
+            }
+            if drafts.len() > 0 {
+                // They may shrink.
+                state.pack_all_drafts();
+                continue;
             }
             self.dispatch_open(state);
             match state.outbox.parcels.first_key_value() {
                 Some((&oldest, _)) if state.outbox.parcels.len() >= MOST_PARCELS => {
                     self.wait_for(&mut guard, oldest)?
                 }
-                _ => state.outbox.open = Some(state.new_pack(self.pack_limit(state)?)?),
+                _ => {
+                    state.outbox.open = Some(state.new_pack(self.options.pack_size)?);
+                    state.outbox.room = self.vault.store.room();
+                }
             }
         }
-    }
-
-    /// The largest pack that is sure to fit, so that a writer hears of a full disk before it is promised anything.
-    pub(super) fn pack_limit(&self, state: &State) -> Result<usize> {
-        let promised: u64 = state.outbox.parcels.values().map(|parcel| parcel.pack.size as u64).sum();
-        let space = self.vault.store.space().filter(|space| space.total > 0);
-        let room = space.map_or(u64::MAX, |space| space.available.saturating_sub(promised + MARGIN));
-        let fits =
-            |&size: &usize| (LEAST_PACK..=self.options.pack_size).contains(&size) && size as u64 <= room;
-        SIZES.into_iter().rfind(fits).ok_or_else(|| Error::new(Errno::NOSPC, "the store is full"))
     }
 
     fn wait_for(self: &Arc<Self>, state: &mut Locked<'_>, number: u64) -> Result<()> {
@@ -119,15 +146,16 @@ impl Shared {
     }
 
     fn dispatch_open(self: &Arc<Self>, state: &mut State) {
+        state.pack_all_drafts();
         let Some(open) = state.outbox.open.take() else { return };
-        let number = open.number;
+        let (number, room) = (open.number, state.outbox.room.take());
         let Some(usage) = state.tree.packs.get_mut(&number).filter(|pack| pack.live > 0) else {
             state.tree.packs.remove(&number);
             return;
         };
         let pack = Arc::new(open.finish(&self.vault));
         usage.id = pack.id;
-        state.outbox.parcels.insert(number, Parcel { pack, phase: Phase::Waiting, was_tried: false });
+        state.outbox.parcels.insert(number, Parcel { pack, room, phase: Phase::Waiting, was_tried: false });
         self.start_upload(number);
     }
 
@@ -161,20 +189,22 @@ impl Shared {
     /// Uploads a pack, unless it is stored, or waits for the thread that is at it.
     pub(super) fn deliver(&self, state: &mut Locked<'_>, number: u64) -> Result<()> {
         let mut has_waited = false;
-        let pack = loop {
+        let (pack, mut room) = loop {
             let Some(parcel) = state.outbox.parcels.get_mut(&number) else { return Ok(()) };
             match &parcel.phase {
                 Phase::Flying => self.landed.wait(state),
                 Phase::Failed(error) if has_waited => return Err(error.clone()),
                 _ => {
                     (parcel.phase, parcel.was_tried) = (Phase::Flying, true);
-                    break parcel.pack.clone();
+                    break (parcel.pack.clone(), parcel.room.take());
                 }
             }
             has_waited = true;
         };
-        let put = MutexGuard::unlocked(state, || {
-            self.vault.store.put(&pack.seal.name, pack.object(), Put::Replace)
+        let put = MutexGuard::unlocked(state, || match &mut room {
+            // The object's name may take room too.
+            Some(room) => self.with_reserve(1, || room.put(&pack.seal.name, pack.object(), Put::Replace)),
+            None => self.vault.store.put(&pack.seal.name, pack.object(), Put::Replace),
         });
         self.landed.notify_all();
         if let Err(error) = &put {
@@ -182,7 +212,7 @@ impl Shared {
                 .outbox
                 .parcels
                 .entry(number)
-                .and_modify(|parcel| parcel.phase = Phase::Failed(error.clone()));
+                .and_modify(|parcel| (parcel.phase, parcel.room) = (Phase::Failed(error.clone()), room));
             state.note_failure(error);
             return put;
         }

@@ -1,4 +1,4 @@
-//! Reading the content of files, wherever it is: in the open pack, in the outbox, in the cache or in the store.
+//! Reading the content of files, wherever it is: in a draft, in the open pack, in the outbox, in the cache or in the store.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -57,6 +57,10 @@ impl Shared {
     pub(super) fn read_extent(&self, extent: Extent, out: &mut [u8]) -> Result<()> {
         extract(extent, out, |at, out| {
             let state = self.state.lock();
+            if let Some(bytes) = state.outbox.drafts.get(extent) {
+                out.copy_from_slice(bytes);
+                return Ok(());
+            }
             if let Some(open) = state.outbox.open.as_ref().filter(|open| open.number == extent.pack) {
                 open.read(at, out);
                 return Ok(());

@@ -66,6 +66,7 @@ impl Shared {
         let threads = |count| if options.background { count } else { 0 };
         let state = State {
             outbox: Outbox::default(),
+            commit_room: Default::default(),
             tree,
             held: Default::default(),
             losses: Default::default(),
@@ -83,6 +84,7 @@ impl Shared {
             uploaders: Crew::new("plyfs-upload", threads(UPLOADERS)),
             fetchers: Crew::new("plyfs-fetch", threads(FETCHERS)),
             tidier: Crew::new("plyfs-tidy", threads(1)),
+            holds_room: vault.store.room().is_some(),
             vault,
             options,
             session,

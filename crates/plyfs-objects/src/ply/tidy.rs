@@ -10,7 +10,7 @@ use super::full::RESERVE;
 use super::{Shared, State};
 use crate::pack::{self, Builder, PIECE};
 use crate::store::Put;
-use crate::tree::{Extent, Id, Placed, Scope, Stage, Usage, pieces};
+use crate::tree::{Extent, Id, Placed, Scope, Stage, Tree, Usage, pieces, span};
 use crate::vault::Label;
 
 /// What an object costs beside its size, so that tiny packs are merged too.
@@ -20,7 +20,7 @@ const ROUND: u64 = 8;
 /// On a full store, compaction must gain this much.
 const LEAST_GAIN: u64 = 1 << 20;
 /// So much content fits the room that the reserve leaves.
-const IN_RESERVE: u64 = RESERVE[1] as u64 * 7 / 8;
+pub const IN_RESERVE: u64 = RESERVE[1] as u64 * 7 / 8;
 
 /// An estimate of the payload that is still in use.
 fn alive(pack: &Usage) -> u64 {
@@ -121,7 +121,9 @@ impl Shared {
                 return Ok(());
             }
             self.empty(victims.iter().map(|(number, _)| *number).collect(), &mut spoilt, 1)?;
-            self.commit(Scope::Sent, Checkpoint::Never)?;
+            // The commit's room is for all changes, so it must not go to some of them.
+            let is_allocated = self.state.lock().commit_room.is_allocated();
+            self.commit(if is_allocated { Scope::All } else { Scope::Sent }, Checkpoint::Never)?;
             self.sweep()
         });
         reclaimed.unwrap_or_else(|error| log::debug!("no room was made: {error}"));
@@ -142,7 +144,11 @@ impl Shared {
     /// their content, a commit of those names would leave neither the old file nor the new.
     pub(super) fn send_replacements(self: &Arc<Self>) -> Result<()> {
         let mut spoilt = self.tidying.lock();
-        let extents = self.state.lock().tree.unsent_replacements(IN_RESERVE);
+        let mut state = self.state.lock();
+        // A draft changes in place, so `ship` could not tell that it has.
+        state.pack_all_drafts();
+        let extents = state.tree.unsent_replacements(IN_RESERVE);
+        drop(state);
         match self.relocate(extents, &mut spoilt, 1) {
             Err(error) if error.is(Errno::NOSPC) => Ok(()),
             sent => sent,
@@ -171,23 +177,48 @@ impl Shared {
         let (mut pack, mut moves) = (self.state.lock().new_pack(self.options.pack_size)?, Vec::new());
         // A file's bytes end up side by side.
         extents.sort_unstable_by_key(|&(id, (offset, _))| (id, offset));
-        let mut buffer = vec![0; PIECE];
-        for (id, placed) in extents {
-            for old @ (_, extent) in pieces(placed, PIECE as u32) {
-                let piece = &mut buffer[..extent.len as usize];
-                if spoilt.contains(&extent.pack) || !self.read_if_sound(extent, piece)? {
-                    spoilt.insert(extent.pack);
-                    continue;
-                }
-                let packed = (extent.packed > 0).then(|| pack::compress(piece)).flatten();
-                if !pack.fits(packed.as_deref().unwrap_or(piece).len()) {
-                    let next = self.state.lock().new_pack(self.options.pack_size)?;
-                    self.ship(std::mem::replace(&mut pack, next), &std::mem::take(&mut moves), kept)?;
-                }
-                moves.push((id, old, pack.add(piece, packed.as_deref())));
+        let cut = extents
+            .into_iter()
+            .flat_map(|(id, placed)| pieces(placed, PIECE as u32).map(move |old| (id, old)));
+        let (cut, mut buffer): (Vec<_>, _) = (cut.collect(), Vec::with_capacity(PIECE));
+        // Neighbours become one piece, or a log would keep an extent for every line that was synced.
+        let are_joined = |(id, old): &(Id, Placed), &(next_id, (next, _)): &(Id, Placed)| {
+            (*id, span(old).end) == (next_id, next) && !next.is_multiple_of(PIECE as u64)
+        };
+        let mut runs: Vec<_> = cut.chunk_by(are_joined).rev().collect();
+        while let Some(run) = runs.pop() {
+            let (run, rest) = run.split_at(self.read_run(run, &mut buffer, spoilt)?);
+            runs.extend(rest.get(1..).filter(|rest| !rest.is_empty()));
+            let Some(&(_, (start, first))) = run.first() else { continue };
+            let packed = (first.packed > 0 || run.len() > 1).then(|| pack::compress(&buffer)).flatten();
+            if !pack.fits(packed.as_deref().unwrap_or(&buffer).len()) {
+                let next = self.state.lock().new_pack(self.options.pack_size)?;
+                self.ship(std::mem::replace(&mut pack, next), &std::mem::take(&mut moves), kept)?;
             }
+            let new = pack.add(&buffer, packed.as_deref());
+            moves.extend(run.iter().map(|&(id, old)| (id, old, new.part((old.0 - start) as u32, old.1.len))));
         }
         if moves.is_empty() { Ok(()) } else { self.ship(pack, &moves, kept) }
+    }
+
+    /// Reads extents into `buffer`, up to the first that lies in a damaged pack. Returns how many it has read.
+    fn read_run(
+        &self,
+        run: &[(Id, Placed)],
+        buffer: &mut Vec<u8>,
+        spoilt: &mut BTreeSet<u64>,
+    ) -> Result<usize> {
+        buffer.clear();
+        for (index, &(_, (_, extent))) in run.iter().enumerate() {
+            let start = buffer.len();
+            buffer.resize(start + extent.len as usize, 0);
+            if spoilt.contains(&extent.pack) || !self.read_if_sound(extent, &mut buffer[start..])? {
+                spoilt.insert(extent.pack);
+                buffer.truncate(start);
+                return Ok(index);
+            }
+        }
+        Ok(run.len())
     }
 
     /// Only once the pack is stored do files move into it, and only where they have not changed meanwhile.
@@ -197,6 +228,8 @@ impl Shared {
             self.with_reserve(kept, || self.vault.store.put(&pack.seal.name, pack.object(), Put::Replace));
         let mut state = self.state.lock();
         let stands = put.and_then(|()| state.check_writable());
+        let stands =
+            stands.and_then(|()| self.hold_commit_to_free(&mut state, moves.len() * Tree::MOVE_BOUND));
         stands.inspect_err(|_| state.garbage.push(Label::Pack(pack.id, number)))?;
         state.tree.packs.insert(number, Usage { id: pack.id, stage: Stage::Sent, ..usage });
         for &(id, old, new) in moves {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use plyfs_core::{Errno, Error, Result, Space};
 
 use super::picture::{self, Layout};
-use super::{LONGEST, Name, Put, Reach, Store, WHOLE, clip, keep};
+use super::{Hold, LONGEST, Name, Put, Reach, Room, Store, WHOLE, clip, keep};
 use crate::SIZES;
 
 /// Turns each object into a PNG file. The store beneath gets those files, whose lengths are not [`SIZES`].
@@ -18,13 +18,16 @@ impl<S: Store> Carrier<S> {
     }
 }
 
+fn layout(reach: Reach, size: usize) -> Result<Layout> {
+    if !SIZES.contains(&size) {
+        return Err(Error::new(Errno::INVAL, format!("no picture holds {size} bytes")));
+    }
+    Ok(if reach == Reach::Objects { Layout::square(size) } else { Layout::FIXED })
+}
+
 impl<S: Store> Store for Carrier<S> {
     fn put(&self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
-        if !SIZES.contains(&bytes.len()) {
-            return Err(Error::new(Errno::INVAL, format!("no picture holds {} bytes", bytes.len())));
-        }
-        let layout = if self.reach() == Reach::Objects { Layout::square(bytes.len()) } else { Layout::FIXED };
-        self.0.put(name, &layout.encode(bytes), how)
+        self.0.put(name, &layout(self.reach(), bytes.len())?.encode(bytes), how)
     }
 
     fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
@@ -51,5 +54,24 @@ impl<S: Store> Store for Carrier<S> {
 
     fn reach(&self) -> Reach {
         self.0.reach()
+    }
+
+    fn room(&self) -> Option<Box<dyn Room>> {
+        Some(Box::new(PictureRoom { room: self.0.room()?, reach: self.reach() }))
+    }
+}
+
+struct PictureRoom {
+    room: Box<dyn Room>,
+    reach: Reach,
+}
+
+impl Room for PictureRoom {
+    fn hold(&mut self, size: usize) -> Result<Hold> {
+        self.room.hold(layout(self.reach, size)?.file_len(size))
+    }
+
+    fn put(&mut self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
+        self.room.put(name, &layout(self.reach, bytes.len())?.encode(bytes), how)
     }
 }

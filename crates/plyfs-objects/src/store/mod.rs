@@ -65,6 +65,29 @@ pub trait Store: Send + Sync {
 
     /// What reading costs.
     fn reach(&self) -> Reach;
+
+    /// An empty [`Room`], if the store can set room aside without a request.
+    fn room(&self) -> Option<Box<dyn Room>> {
+        None
+    }
+}
+
+/// Room for one object whose content is not known yet. Dropping it gives the room back.
+pub trait Room: Send {
+    /// Grows to hold an object of `size` bytes. After `ENOSPC` it holds what it held before.
+    fn hold(&mut self, size: usize) -> Result<Hold>;
+
+    /// Like [`Store::put`]. That uses the room up, unless it gives `ENOSPC` or `EEXIST`.
+    fn put(&mut self, name: &Name, bytes: &[u8], how: Put) -> Result<()>;
+}
+
+/// How firmly room is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// Nobody else can take it.
+    Allocated,
+    /// It was free, and the store's other rooms leave it alone. Other programs may still take it.
+    Counted,
 }
 
 impl<S: Store + ?Sized> Store for Arc<S> {
@@ -90,6 +113,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn reach(&self) -> Reach {
         (**self).reach()
+    }
+
+    fn room(&self) -> Option<Box<dyn Room>> {
+        (**self).room()
     }
 }
 

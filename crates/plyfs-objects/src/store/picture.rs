@@ -34,7 +34,7 @@ impl Layout {
         Self { row: (size / PIXEL).isqrt() * PIXEL }
     }
 
-    fn file_len(self, size: usize) -> usize {
+    pub(super) fn file_len(self, size: usize) -> usize {
         HEAD + size.div_ceil(self.row) * (FRAME + self.row) + TAIL
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use plyfs_core::Result;
 
 use super::inode::Body;
-use super::{Extent, Id, Placed, Stage, Tree, span};
+use super::{DRAFT, Extent, Id, Placed, Stage, Tree, bound, span};
 
 pub struct Edit {
     pub range: Range<u64>,
@@ -20,7 +20,38 @@ impl Tree {
     pub fn write(&mut self, id: Id, placed: Placed) -> Result<()> {
         let range = span(&placed);
         let size = self.get(id)?.meta.size.max(range.end);
+        if placed.1.pack >= DRAFT && self.continue_draft(id, placed) {
+            self.touch(id)?.meta.size = size;
+            return Ok(());
+        }
         self.edit(id, range, Some(placed.1), size)
+    }
+
+    /// Adds a write to the edit that began its draft, if it can. Otherwise each small write would be an edit.
+    fn continue_draft(&mut self, id: Id, placed @ (_, extent): Placed) -> bool {
+        if self.is_at(id, placed) {
+            return true;
+        }
+        let Range { start, end } = span(&placed);
+        let follows =
+            extent.at > 0 && self.is_at(id, (start - 1, Extent { at: extent.at - 1, len: 1, ..extent }));
+        let is_open = |last: &Edit| {
+            follows && last.pack == Some(extent.pack) && (last.range.start..=last.range.end).contains(&start)
+        };
+        let last = self.changes.edits.get_mut(&id).and_then(|edits| edits.pop_if(|last| is_open(last)));
+        let Some(mut last) = last else { return false };
+        if last.range.end < end {
+            last.displaced.extend(self.replace(id, last.range.end..end, None));
+            last.range.end = end;
+        }
+        self.replace(id, start..end, Some(placed));
+        self.changes.edits.entry(id).or_default().push(last);
+        true
+    }
+
+    /// Moves bytes from a draft into a pack. That is no change, since the edits that wrote them are not committed.
+    pub fn pack_draft(&mut self, id: Id, placed: Placed) {
+        self.replace(id, span(&placed), Some(placed));
     }
 
     pub fn punch(&mut self, id: Id, range: Range<u64>) -> Result<()> {
@@ -36,6 +67,7 @@ impl Tree {
         let displaced = self.replace(id, range.clone(), extent.map(|extent| (range.start, extent)));
         let edit = Edit { range, displaced, size_before, pack: extent.map(|extent| extent.pack) };
         self.changes.edits.entry(id).or_insert_with(|| Vec::with_capacity(1)).push(edit);
+        self.changes.bound += bound::EDIT;
         Ok(())
     }
 
@@ -71,6 +103,16 @@ impl Tree {
         let Ok(extents) = self.get(id).and_then(|inode| inode.extents()) else { return false };
         let mut edits = self.changes.edits.get(&id).into_iter().flatten();
         edits.any(|edit| extents.slice(edit.range.clone()).any(|(_, extent)| !self.is_sent(extent.pack)))
+    }
+
+    /// The bytes of the files that have been renamed over others since the last commit.
+    pub fn replacing_len(&self) -> u64 {
+        self.changes.replacing_len
+    }
+
+    /// Whether one of those has bytes in no stored pack.
+    pub fn has_unsent_replacement(&self) -> bool {
+        self.changes.replacing.iter().any(|&id| self.is_unsent(id))
     }
 
     /// What files that have replaced others hold of unsent packs: whole files, the smallest first, up to `room` bytes.

@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+/// Pack numbers from here on stand for drafts: bytes that wait in memory to join a pack. No record holds one.
+pub const DRAFT: u64 = 1 << 63;
+
 /// A run of a file's bytes within one pack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
@@ -39,6 +42,12 @@ impl Extent {
 
 pub fn span(&(offset, extent): &Placed) -> Range<u64> {
     offset..offset.saturating_add(extent.len.into())
+}
+
+/// Two extents that follow each other in a file, as one.
+fn joined((offset, first): Placed, (_, second): Placed) -> Option<Placed> {
+    let len = first.len.checked_add(second.len)?;
+    (first.part(first.len, second.len) == second).then_some((offset, Extent { len, ..first }))
 }
 
 /// An extent, cut wherever the file's offset is a multiple of `step`.
@@ -81,6 +90,10 @@ impl Extents {
         self.touching(0..u64::MAX)
     }
 
+    pub fn count(&self) -> usize {
+        self.many.len() + usize::from(self.only.is_some())
+    }
+
     /// Makes a hole, and returns what was there.
     pub fn clear(&mut self, range: Range<u64>) -> Vec<Placed> {
         let displaced = self.slice(range.clone()).collect();
@@ -96,17 +109,20 @@ impl Extents {
         displaced
     }
 
-    /// Puts an extent into a hole. It joins the one before if it goes on where that ends.
-    pub fn fill(&mut self, (offset, extent): Placed) {
-        let before = self.touching(offset.saturating_sub(1)..offset).next();
-        if let Some((start, first)) = before
-            && first.part(first.len, extent.len) == extent
-            && let Some(len) = first.len.checked_add(extent.len)
-        {
-            self.remove((start, first));
-            return self.add((start, Extent { len, ..first }));
+    /// Puts an extent into a hole. It joins each neighbour that lies beside it in the pack too.
+    pub fn fill(&mut self, mut placed: Placed) {
+        let Range { start, end } = span(&placed);
+        let before = self.touching(start.saturating_sub(1)..start).next();
+        if let Some((before, both)) = before.and_then(|before| Some((before, joined(before, placed)?))) {
+            self.remove(before);
+            placed = both;
         }
-        self.add((offset, extent));
+        let after = self.touching(end..end.saturating_add(1)).next();
+        if let Some((after, both)) = after.and_then(|after| Some((after, joined(placed, after)?))) {
+            self.remove(after);
+            placed = both;
+        }
+        self.add(placed);
     }
 
     fn add(&mut self, placed: Placed) {

@@ -1,6 +1,7 @@
 //! The whole tree, as plain data with no locks and no I/O, and what has changed in it since the last commit.
 
 mod acl;
+mod bound;
 mod content;
 mod extents;
 mod inode;
@@ -14,7 +15,7 @@ use foldhash::{HashMap, HashSet};
 use plyfs_core::{Errno, Kind, NewNode, Result, SetAttr, SetXattr};
 
 use self::content::Edit;
-pub use self::extents::{Extent, Placed, pieces, span};
+pub use self::extents::{DRAFT, Extent, Placed, pieces, span};
 use self::inode::Bytes;
 pub use self::inode::Inode;
 pub use self::snapshot::{Scope, Snapshot};
@@ -75,6 +76,10 @@ struct Changes {
     named: HashSet<Id>,
     /// Nodes that have been renamed over another.
     replacing: HashSet<Id>,
+    /// The bytes that those held then.
+    replacing_len: u64,
+    /// The most that their records take.
+    bound: usize,
 }
 
 impl Tree {
@@ -88,6 +93,7 @@ impl Tree {
         self.last = self.last.max(PRIVATE);
         self.inodes.insert(id, Box::new(inode));
         self.changes.nodes.insert(id);
+        self.changes.bound += bound::NODE;
     }
 
     /// Only a reader can hold a node that is gone.
@@ -98,13 +104,16 @@ impl Tree {
     /// A node whose attributes are about to change.
     pub fn touch(&mut self, id: Id) -> Result<&mut Inode> {
         let inode = self.inodes.get_mut(&id).ok_or(Errno::STALE)?;
-        self.changes.nodes.insert(id);
+        if self.changes.nodes.insert(id) {
+            self.changes.bound += bound::NODE + inode.target().len();
+        }
         Ok(inode)
     }
 
     /// A number that no commit has given to a pack, so that an extent never comes to mean other bytes.
     pub fn number_pack(&mut self) -> Result<u64> {
-        let next = self.next_pack.checked_add(1).ok_or(Errno::NOSPC)?;
+        let next = self.next_pack.checked_add(1).filter(|&next| next < DRAFT).ok_or(Errno::NOSPC)?;
+        self.changes.bound += bound::PACK;
         Ok(std::mem::replace(&mut self.next_pack, next))
     }
 
@@ -134,8 +143,10 @@ impl Tree {
     pub fn set_attr(&mut self, id: Id, change: &SetAttr) -> Result<()> {
         let inode = self.touch(id)?;
         inode.set_attr(change)?;
-        if inode.xattrs.contains_key(acl::ACCESS) {
-            self.changes.xattrs.insert((id, acl::ACCESS.into()));
+        if let Some(len) = inode.xattrs.get(acl::ACCESS).map(|value| value.len())
+            && self.changes.xattrs.insert((id, acl::ACCESS.into()))
+        {
+            self.changes.bound += bound::XATTR + acl::ACCESS.len() + len;
         }
         Ok(())
     }
@@ -143,6 +154,7 @@ impl Tree {
     pub fn set_xattr(&mut self, id: Id, name: &[u8], value: Option<&[u8]>, how: SetXattr) -> Result<()> {
         self.touch(id)?.set_xattr(name, value, how)?;
         self.changes.xattrs.insert((id, name.into()));
+        self.changes.bound += bound::XATTR + name.len() + value.map_or(0, <[u8]>::len);
         Ok(())
     }
 

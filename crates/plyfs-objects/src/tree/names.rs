@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use plyfs_core::{Errno, Kind, NewNode, Rename, Result, TARGET_MAX, check_name};
 
 use super::inode::Body;
-use super::{Id, Inode, Tree};
+use super::{Id, Inode, Tree, bound};
 
 /// A name in a directory.
 type Place<'a> = (Id, &'a OsStr);
@@ -67,6 +67,7 @@ impl Tree {
             (Rename::Replace, Some(id)) => {
                 self.drop_name(id, self.is_directory(source))?;
                 self.changes.replacing.insert(source);
+                self.changes.replacing_len += self.get(source)?.extents().map_or(0, |extents| extents.room);
             }
             _ => {}
         }
@@ -104,6 +105,7 @@ impl Tree {
         inode.meta.links += 1;
         if std::mem::take(&mut inode.awaits_name) {
             self.changes.xattrs.extend(inode.xattrs.keys().map(|name| (id, name.clone())));
+            self.changes.bound += inode.xattrs_bound() + inode.extents_bound();
         }
         self.put(place, Some(id))
     }
@@ -125,7 +127,9 @@ impl Tree {
     fn put(&mut self, (directory, name): Place<'_>, id: Option<Id>) -> Result<()> {
         let name = name.as_encoded_bytes();
         let old = self.set_entry(directory, name, id);
-        self.changes.entries.insert((directory, name.into()));
+        if self.changes.entries.insert((directory, name.into())) {
+            self.changes.bound += bound::ENTRY + name.len();
+        }
         let [lost, gained] = [old, id].map(|id| u32::from(id.is_some_and(|id| self.is_directory(id))));
         let parent = self.touch(directory)?;
         parent.meta.links = parent.meta.links.saturating_add(gained).saturating_sub(lost);

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use super::content::Edit;
 use super::inode::Meta;
 use super::records::{Record, Writer};
-use super::{Changes, Id, Inode, Stage, Tree, Usage};
+use super::{Changes, Id, Inode, Stage, Tree, Usage, bound};
 
 /// What a commit covers.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +40,8 @@ impl Tree {
         for &id in &left {
             self.changes.edits.extend(changes.edits.remove_entry(&id));
             self.changes.named.extend(changes.named.take(&id));
+            let extents = self.get(id).map_or(0, Inode::extents_bound);
+            self.changes.bound += bound::NODE + extents + self.changes.edits[&id].len() * bound::EDIT;
         }
         // The store keeps the old content of those files, which undoing would also bring back.
         let displaced = self.changes.edits.values().flatten().flat_map(|edit| &edit.displaced);
@@ -70,7 +72,10 @@ impl Tree {
     }
 
     pub fn put_back(&mut self, snapshot: Snapshot) {
-        let Changes { nodes, entries, xattrs, edits, named, replacing } = snapshot.changes;
+        let Changes { nodes, entries, xattrs, edits, named, replacing, replacing_len, bound } =
+            snapshot.changes;
+        self.changes.replacing_len += replacing_len;
+        self.changes.bound += bound;
         self.changes.nodes.extend(nodes);
         self.changes.entries.extend(entries);
         self.changes.xattrs.extend(xattrs);

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use plyfs_core::{Access, Inspect, Ply};
 use plyfs_objects::Store;
-use plyfs_objects::store::Reach;
+use plyfs_objects::store::{Hold, Reach};
 use plyfs_plies::tower::{Ground, Plan, Shape, Tower};
 use plyfs_testkit::{conform_with_seeds, noise};
 
@@ -13,6 +13,7 @@ fn alone() {
     for (reach, background) in [(Reach::Local, false), (Reach::Ranges, true), (Reach::Objects, true)] {
         let (line, mut options) = (Line::new(), options(Access::Write));
         (line.switches.lock().reach, options.background) = (Some(reach), background);
+        line.switches.lock().holds = (reach == Reach::Local).then_some(Hold::Allocated);
         conform_with_seeds(3, || line.try_open(options.clone()).unwrap());
     }
 }

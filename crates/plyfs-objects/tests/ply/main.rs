@@ -5,6 +5,8 @@ mod crash;
 mod damage;
 mod faults;
 mod rig;
+mod room;
+mod small_writes;
 mod space;
 mod stress;
 mod writers;

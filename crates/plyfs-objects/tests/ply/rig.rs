@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use plyfs_core::{Access, Errno, File, Finding, Inspect, Ply, Result, Space, tree};
 use plyfs_crypto::Key;
-use plyfs_objects::store::{Memory, Name, Put, Reach};
+use plyfs_objects::store::{Hold, Memory, Name, Put, Reach, Room};
 use plyfs_objects::{Objects, Options, Store};
 use rand::RngExt;
 use rand::rngs::StdRng;
@@ -30,7 +30,12 @@ pub struct Switches {
     pub fuse: Option<usize>,
     pub lands: bool,
     pub capacity: Option<usize>,
-    pub tells_space: bool,
+    /// How it holds room, if it does.
+    pub holds: Option<Hold>,
+    /// The bytes of the rooms.
+    pub held: usize,
+    /// How many objects were larger than their rooms.
+    pub outgrown: usize,
     pub overwrites: bool,
     /// Whether a replacement that fails has removed the old object.
     pub removes_first: bool,
@@ -48,7 +53,7 @@ pub struct Switches {
 #[derive(Default)]
 pub struct Line {
     pub objects: Arc<Memory>,
-    pub switches: Mutex<Switches>,
+    pub switches: Arc<Mutex<Switches>>,
 }
 
 impl Line {
@@ -96,7 +101,38 @@ impl Line {
         lease
     }
 
-    fn call<T>(&self, call: impl FnOnce(&Switches) -> Result<T>) -> Result<T> {
+    /// What the objects and the allocated rooms take.
+    fn taken(&self, switches: &Switches) -> usize {
+        self.objects.used() + if switches.holds == Some(Hold::Allocated) { switches.held } else { 0 }
+    }
+
+    /// Lets another program take all that is free but `spare` bytes.
+    pub fn fill(&self, spare: usize) {
+        let mut switches = self.switches.lock();
+        switches.capacity = Some(self.taken(&switches) + spare);
+    }
+
+    /// `room` is what has been held for the object, and is used up.
+    fn put_in(&self, room: &mut usize, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
+        assert!(plyfs_objects::SIZES.contains(&bytes.len()));
+        let was_away = self.switches.lock().away;
+        let put = self.call(|switches| {
+            let own = if switches.holds == Some(Hold::Allocated) { *room } else { 0 };
+            let more = bytes.len().saturating_sub(own);
+            if more > 0 && switches.capacity.is_some_and(|capacity| self.taken(switches) + more > capacity) {
+                return Err(Errno::NOSPC.into());
+            }
+            self.objects.put(name, bytes, if switches.overwrites { Put::Replace } else { how })?;
+            switches.held -= std::mem::take(room);
+            Ok(())
+        });
+        if put.is_err() && how == Put::Replace && !was_away && self.switches.lock().removes_first {
+            self.objects.delete(name)?;
+        }
+        put
+    }
+
+    fn call<T>(&self, call: impl FnOnce(&mut Switches) -> Result<T>) -> Result<T> {
         let mut switches = self.switches.lock();
         let is_up = |calls: &mut usize| std::mem::replace(calls, calls.saturating_sub(1)) == 0;
         switches.calls += 1;
@@ -106,30 +142,21 @@ impl Line {
         if let Some((odds, dice)) = &mut switches.flaky
             && dice.random_ratio(1, *odds)
         {
-            let _ = dice.random::<bool>().then(|| call(&switches));
+            let _ = dice.random::<bool>().then(|| call(&mut switches));
             return Err(Errno::IO.into());
         }
         if switches.fuse.take_if(is_up).is_some() {
             switches.away = true;
-            let _ = switches.lands.then(|| call(&switches));
+            let _ = switches.lands.then(|| call(&mut switches));
             return Err(Errno::IO.into());
         }
-        if switches.away { Err(Errno::IO.into()) } else { call(&switches) }
+        if switches.away { Err(Errno::IO.into()) } else { call(&mut switches) }
     }
 }
 
 impl Store for Line {
     fn put(&self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
-        assert!(plyfs_objects::SIZES.contains(&bytes.len()));
-        let was_away = self.switches.lock().away;
-        let put = self.call(|switches| match switches.capacity {
-            Some(capacity) if self.objects.used() + bytes.len() > capacity => Err(Errno::NOSPC.into()),
-            _ => self.objects.put(name, bytes, if switches.overwrites { Put::Replace } else { how }),
-        });
-        if put.is_err() && how == Put::Replace && !was_away && self.switches.lock().removes_first {
-            self.objects.delete(name)?;
-        }
-        put
+        self.put_in(&mut 0, name, bytes, how)
     }
 
     fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
@@ -151,13 +178,49 @@ impl Store for Line {
 
     fn space(&self) -> Option<Space> {
         let switches = self.switches.lock();
-        let total = switches.capacity.filter(|_| switches.tells_space)? as u64;
-        let free = total.saturating_sub(self.objects.used() as u64);
+        let total = switches.capacity.filter(|_| switches.holds.is_some())? as u64;
+        let free = total.saturating_sub(self.taken(&switches) as u64);
         Some(Space { total, free, available: free, ..Space::default() })
     }
 
     fn reach(&self) -> Reach {
         self.switches.lock().reach.unwrap_or(Reach::Local)
+    }
+
+    fn room(&self) -> Option<Box<dyn Room>> {
+        let hold = self.switches.lock().holds?;
+        let line = Self { objects: self.objects.clone(), switches: self.switches.clone() };
+        Some(Box::new(LineRoom { line, hold, size: 0 }))
+    }
+}
+
+struct LineRoom {
+    line: Line,
+    hold: Hold,
+    size: usize,
+}
+
+impl Room for LineRoom {
+    fn hold(&mut self, size: usize) -> Result<Hold> {
+        let (mut switches, more) = (self.line.switches.lock(), size.saturating_sub(self.size));
+        let wanted = || self.line.objects.used() + switches.held + more;
+        if more > 0 && switches.capacity.is_some_and(|capacity| wanted() > capacity) {
+            return Err(Errno::NOSPC.into());
+        }
+        switches.held += more;
+        self.size += more;
+        Ok(self.hold)
+    }
+
+    fn put(&mut self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
+        self.line.switches.lock().outgrown += usize::from(bytes.len() > self.size);
+        self.line.put_in(&mut self.size, name, bytes, how)
+    }
+}
+
+impl Drop for LineRoom {
+    fn drop(&mut self) {
+        self.line.switches.lock().held -= self.size;
     }
 }
 

@@ -1,7 +1,7 @@
 //! Compression, dead space and full stores.
 
 use plyfs_core::{Access, Errno, Kind, NewNode, Ply, Rename, SetAttr, SetXattr};
-use plyfs_objects::store::Reach;
+use plyfs_objects::store::{Hold, Reach};
 use plyfs_testkit::noise;
 
 use crate::rig::*;
@@ -73,11 +73,12 @@ fn a_tree_too_large_for_one_object_is_stored_in_parts() {
 
 #[test]
 fn a_full_store_drops_only_what_its_writer_was_told_of() {
-    for (tells_space, background) in [(false, false), (false, true), (true, false), (true, true)] {
+    let holds = [None, Some(Hold::Counted), Some(Hold::Allocated)];
+    for (holds, background) in holds.into_iter().flat_map(|holds| [(holds, false), (holds, true)]) {
         let (line, mut options) = (Line::new(), options(Access::Write));
         options.background = background;
         let capacity = line.objects.used() + (3 << 20) + 12_345;
-        (line.switches.lock().capacity, line.switches.lock().tells_space) = (Some(capacity), tells_space);
+        *line.switches.lock() = Switches { capacity: Some(capacity), holds, ..Switches::default() };
         let (mut ply, piece) = (line.try_open(options.clone()).unwrap(), noise(1, 100_000));
         save(&*ply, "kept", b"synced").unwrap();
         for round in 0..3 {
@@ -92,7 +93,7 @@ fn a_full_store_drops_only_what_its_writer_was_told_of() {
             let (accepted, error) = refusal.unwrap();
             assert!(error.is(Errno::NOSPC));
             let is_told = twin.sync(true).is_err_and(|error| error.is(Errno::NOSPC));
-            assert!(is_told || tells_space || round > 0);
+            assert!(if holds.is_some() { !is_told } else { is_told || round > 0 });
             drop((big, twin));
             if round > 0 {
                 ply.close().unwrap();
@@ -101,7 +102,7 @@ fn a_full_store_drops_only_what_its_writer_was_told_of() {
             let stored = load(&*ply, "big").unwrap();
             assert!(piece.repeat(100).starts_with(&stored));
             // Uploads in the background may overtake the first one, and leave it no room.
-            assert!(stored.len() > 1 << 20 || background && !tells_space, "{} bytes", stored.len());
+            assert!(stored.len() > 1 << 20 || background && holds.is_none(), "{} bytes", stored.len());
             assert!(is_told || stored.len() >= accepted);
             assert!((0..8).all(|index| load(&*ply, &format!("small{index}")).unwrap() == [round; 100]));
             ply.root().unlink("big".as_ref()).unwrap();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 
 use plyfs_core::{Access, Errno, Inspect, Ply};
-use plyfs_objects::store::Reach;
+use plyfs_objects::store::{Hold, Reach};
 use plyfs_testkit::{noise, seeds};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -72,11 +72,12 @@ fn nothing_synced_is_lost_and_nothing_is_left_behind() {
             (Line::new(), StdRng::seed_from_u64(seed), options(Access::Write));
         options.background = true;
         line.switches.lock().reach = dice.random::<bool>().then_some(Reach::Ranges);
+        line.switches.lock().holds =
+            [None, Some(Hold::Allocated), None, Some(Hold::Counted)][seed as usize % 4];
         let (empty, ply) = (line.objects.used(), line.try_open(options.clone()).unwrap());
         (0..THREADS / 2).for_each(|index| save(&*ply, &format!("f{index}"), b"").unwrap());
         let mut switches = line.switches.lock();
         switches.capacity = Some(empty + dice.random_range(1 << 20..5 << 20));
-        switches.tells_space = dice.random_ratio(1, 3);
         switches.flaky = Some((dice.random_range(10..100), StdRng::seed_from_u64(seed)));
         drop(switches);
         let checks: usize = thread::scope(|scope| {
