@@ -143,6 +143,10 @@ impl Shared {
     pub(super) fn make_room(self: &Arc<Self>, asker: Asker) -> Result<()> {
         self.sync(asker)?;
         self.reclaim();
+        self.restore_reserve()
+    }
+
+    pub(super) fn restore_reserve(&self) -> Result<()> {
         let mut spent = self.reserve.lock();
         while let Some(index) = spent.checked_sub(1) {
             put_reserve(&self.vault, index)?;

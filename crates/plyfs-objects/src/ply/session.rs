@@ -178,6 +178,10 @@ impl Shared {
         self.commit(Scope::All, Checkpoint::Closing)?;
         // Everything is stored by now. A lease that stays only makes the next writer look for litter.
         let is_swept = self.sweep().is_ok();
+        if self.holds_room {
+            // Others may fill the disk before the next writer comes. If this fails, that writer tries again.
+            let _ = self.restore_reserve();
+        }
         let ledger = self.ledger.lock();
         let is_tidy = is_swept && !ledger.chain.is_frail && *self.reserve.lock() == 0;
         let released = Lease::read(&self.vault).and_then(|lease| match lease {

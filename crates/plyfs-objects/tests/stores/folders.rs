@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 
 use plyfs_core::Errno;
 use plyfs_objects::SIZES;
-use plyfs_objects::store::{LONGEST, Put, Settings, Url, WHOLE};
+use plyfs_objects::store::{Hold, LONGEST, Put, Settings, Url, WHOLE};
 use plyfs_testkit::noise;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use tempfile::TempDir;
@@ -44,6 +44,25 @@ fn only_a_dead_writers_temporary_file_is_swept() {
     assert!(dead.exists(), "a reader must change nothing");
     store.put(&name(0), &noise(0, SIZES[0]), Put::New).unwrap();
     assert_eq!([dead, live, foreign].map(|path| path.exists()), [false, true, true]);
+}
+
+#[test]
+fn room_shows_in_no_listing_and_becomes_an_object_of_any_size() {
+    for scheme in ["packed", "album"] {
+        let folder = TempDir::new().unwrap();
+        let store = local(scheme, folder.path());
+        for (number, size) in (0..).zip([SIZES[0], SIZES[2], SIZES[3]]) {
+            let (mut room, object) = (store.room().unwrap(), noise(number, size));
+            assert_eq!(room.hold(SIZES[2]).unwrap(), Hold::Allocated);
+            assert_eq!(folder.path().read_dir().unwrap().count() as u64, number);
+            if number > 0 {
+                assert!(room.put(&name(0), &object, Put::New).unwrap_err().is(Errno::EXIST));
+            }
+            room.put(&name(number), &object, Put::New).unwrap();
+            assert!(store.get(&name(number), WHOLE).unwrap() == object);
+        }
+        assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod harness;
 mod limits;
 mod listings;
 mod names;
+mod packed;
 mod permissions;
 mod poor_stores;
 mod programs;
