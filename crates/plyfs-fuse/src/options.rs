@@ -60,9 +60,9 @@ impl Options {
                 else {
                     return Err(refusal(format!("unknown mount option `{}`", option.escape_debug())));
                 };
-                let mut flags = self.flags() - MountFlags::RDONLY;
+                let mut flags = self.flags();
                 flags.set(*flag, *set == option);
-                self.toggled = (flags ^ DEFAULT_FLAGS).bits();
+                self.set_flags(flags);
             }
         }
         Ok(())
@@ -73,6 +73,12 @@ impl Options {
         let mut flags = MountFlags::from_bits_retain(self.toggled) ^ DEFAULT_FLAGS;
         flags.set(MountFlags::RDONLY, self.read_only);
         flags
+    }
+
+    /// Replaces all the flags.
+    pub fn set_flags(&mut self, flags: MountFlags) {
+        self.read_only = flags.contains(MountFlags::RDONLY);
+        self.toggled = ((flags - MountFlags::RDONLY) ^ DEFAULT_FLAGS).bits();
     }
 
     pub(crate) fn config(&self) -> Config {

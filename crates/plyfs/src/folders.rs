@@ -11,6 +11,8 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::failure::{Context, Result};
 
+const PRIVATE: u32 = 0o700;
+
 /// The absolute path without symlinks. Unlike `canonicalize`, it asks nothing of a dead or hung mount there.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     let tidy: PathBuf = std::path::absolute(path)?.components().collect();
@@ -40,20 +42,29 @@ impl Made {
         Self::default().and(path)
     }
 
-    /// The same, for one more.
-    pub fn and(mut self, path: &Path) -> Result<Self> {
-        self.make(path).or_fail(
+    /// The same, with this mode for `path` itself.
+    pub fn with_mode(path: &Path, mode: u32) -> Result<Self> {
+        Self::default().add(path, mode)
+    }
+
+    /// The same as [`ensure`](Self::ensure), for one more.
+    pub fn and(self, path: &Path) -> Result<Self> {
+        self.add(path, PRIVATE)
+    }
+
+    fn add(mut self, path: &Path, mode: u32) -> Result<Self> {
+        self.make(path, mode).or_fail(
             format_args!("cannot make the folder {}", path.display()),
             "choose a place where you may write",
         )?;
         Ok(self)
     }
 
-    fn make(&mut self, path: &Path) -> io::Result<()> {
+    fn make(&mut self, path: &Path, mode: u32) -> io::Result<()> {
         let path = std::path::absolute(path)?;
         for folder in path.ancestors().collect::<Vec<_>>().into_iter().rev() {
             if resolve(folder).is_err() {
-                DirBuilder::new().mode(0o700).create(folder)?;
+                DirBuilder::new().mode(if folder == path { mode } else { PRIVATE }).create(folder)?;
                 self.0.push(folder.to_owned());
                 // Not every parent can be read or synced.
                 let _ = File::open(folder.join("..")).and_then(|parent| parent.sync_all());

@@ -11,6 +11,7 @@ mod lines;
 mod logger;
 mod memory;
 mod mount_helper;
+mod mount_point;
 mod mounts;
 mod offline;
 mod opening;
@@ -33,7 +34,7 @@ struct Arguments {
 }
 
 fn run() -> failure::Result {
-    mount_helper::command_line()?.map_or(Ok(()), |words| Arguments::parse_from(words).command.run())
+    mount_helper::command_line().map_or(Ok(()), |words| Arguments::parse_from(words).command.run())
 }
 
 fn main() -> ExitCode {

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
+use plyfs_fuse::Options;
 use plyfs_volume::parse_url;
 use rustix::io::Errno;
-use rustix::mount::UnmountFlags;
+use rustix::mount::{MountFlags, UnmountFlags};
 
 use crate::control::Client;
 use crate::failure::{Context, Failure, Result};
@@ -26,6 +27,8 @@ pub struct Mounted {
     pub volume: PathBuf,
     pub owner: u32,
     pub read_only: bool,
+    pub flags: MountFlags,
+    pub allow_other: bool,
     /// Whether another mount lies on top of it.
     pub covered: bool,
 }
@@ -51,6 +54,7 @@ pub fn all() -> Result<Vec<Mounted>> {
         };
         let owner =
             str::from_utf8(options).ok()?.split(',').find_map(|option| option.strip_prefix("user_id="))?;
+        let shown = shown_options(flags, options);
         Some(Mounted {
             device: String::from_utf8_lossy(device).into(),
             mountpoint: unescape(mountpoint),
@@ -58,10 +62,25 @@ pub fn all() -> Result<Vec<Mounted>> {
             volume: unescape(source),
             owner: owner.parse().ok()?,
             read_only: flags.starts_with(b"ro"),
+            flags: shown.flags(),
+            allow_other: shown.allow_other,
             covered: rows.iter().any(|other| other.get(1) == Some(&id) && other.get(4) == Some(&mountpoint)),
         })
     };
     Ok(rows.iter().filter_map(read).collect())
+}
+
+/// What the table says of one mount and of its whole file system. It has no word for `strictatime`.
+fn shown_options(of_mount: &[u8], of_all: &[u8]) -> Options {
+    let mut options = Options::default();
+    options.set_flags(MountFlags::empty());
+    let words = String::from_utf8_lossy(&[of_mount, of_all].join(&b',')).into_owned();
+    // Some, such as `user_id`, are the kernel's alone.
+    words.split(',').filter(|&word| word != "rw").for_each(|word| _ = options.apply(word));
+    if !options.flags().intersects(MountFlags::NOATIME | MountFlags::RELATIME) {
+        options.set_flags(options.flags() | MountFlags::STRICTATIME);
+    }
+    options
 }
 
 /// The plyfs mount that is seen at `path`.

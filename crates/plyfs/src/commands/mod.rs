@@ -17,6 +17,7 @@ mod mount;
 mod pam;
 mod passwd;
 mod recover;
+mod remount;
 mod ring;
 mod share;
 mod slot;

@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use plyfs_core::litter::is_litter;
 use plyfs_fuse::Options;
-use plyfs_volume::{Access, ObjectOptions, Sharing, is_within, parse_url};
+use plyfs_volume::{Access, ErrorKind, ObjectOptions, Sharing, is_within, parse_url, refuse_mistaken};
+use rustix::mount::MountFlags;
 
+use super::remount::remount;
+use crate::control::is_closing;
 use crate::daemon::{Daemon, Process};
 use crate::failure::{Context, Failure, Result};
 use crate::folders::{Made, resolve, resolve_partly};
+use crate::mount_point::{CLOSED, ClosedFolder};
 use crate::mounts;
 use crate::opening::{Opening, mind_order};
 use crate::output::{note, parse_size, tell};
@@ -53,8 +57,9 @@ pub struct Mount {
     remember: Option<PathBuf>,
     /// Mount options, separated by commas, such as ro,noexec
     ///
-    /// They are ro, dev, suid, noexec, noatime, sync, dirsync and their opposites; allow_other; nonempty, which lets
-    /// the mount hide files in DIR; and cached_files=N, about how many files and folders stay cached.
+    /// They are ro, dev, suid, noexec, sync, dirsync, noatime, relatime, strictatime, nodiratime, lazytime and their
+    /// opposites; remount, which changes those on a running mount; allow_other; nonempty, which lets the mount hide
+    /// files in DIR; and cached_files=N, about how many files and folders stay cached.
     #[arg(short = 'o', value_name = "OPTIONS", value_delimiter = ',')]
     options: Vec<String>,
     #[command(flatten)]
@@ -71,8 +76,12 @@ fn idle_time(text: &str) -> Result<Duration, String> {
 impl Mount {
     pub fn run(self) -> Result {
         self.threads.apply();
-        let mut options = self.fuse_options()?;
+        let mut options = self.fuse_options(Options::default().flags())?;
         let dir = self.dir()?;
+        if self.has_option("remount") {
+            return remount(&dir, |flags| self.fuse_options(flags));
+        }
+        refuse_mistaken(&dir, Path::new(""))?;
         let url = parse_url(&self.volume)?;
         if let Some(url) = url.as_ref().filter(|_| self.locked) {
             let message = format!("{url} shows nothing without a key, so it cannot be mounted locked");
@@ -82,9 +91,8 @@ impl Mount {
         let early = url.map(|url| self.mountpoint(&dir, None, url.local_path().into_iter())).transpose()?;
 
         let access = if options.read_only { Access::Read } else { Access::Write };
-        let begin = |access| Opening::begin(&self.volume, &self.secret, access, Sharing::Alone, "mount");
         let mut opening =
-            begin(access).map_err(|failure| mind_order(failure, "mount", &self.volume, &dir))?;
+            self.lock(access).map_err(|failure| mind_order(failure, "mount", &self.volume, &dir))?;
         let states: Vec<_> = opening.claim.stores().iter().map(|store| store.health().state.name()).collect();
         if !options.read_only
             && states.contains(&"read-only")
@@ -96,7 +104,7 @@ impl Mount {
             ));
             options.read_only = true;
             drop(opening);
-            opening = begin(Access::Read)?;
+            opening = self.lock(Access::Read)?;
         }
         // An object store is reached by its path, so its folder must not be covered.
         let own = opening.volume.path();
@@ -130,6 +138,32 @@ impl Mount {
         daemon.serve(self.idle)
     }
 
+    /// `umount` does not wait for the daemon, which keeps the lock for as long as storing the rest takes.
+    fn lock(&self, access: Access) -> Result<Opening> {
+        let begin = || Opening::begin(&self.volume, &self.secret, access, Sharing::Alone, "mount");
+        let failure = match begin() {
+            Ok(opening) => return Ok(opening),
+            Err(failure) => failure,
+        };
+        let Some(ErrorKind::InUse { process, .. }) = failure.kind else { return Err(failure) };
+        let mounted = mounts::all()?;
+        let is_closing =
+            || is_closing(process, |device| mounted.iter().any(|mounted| mounted.device == device));
+        if is_closing() {
+            note("waiting for the last mount of this volume to store its files");
+            while is_closing() {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+        } else if process.is_none_or(|id| Path::new(&format!("/proc/{id}")).exists()) {
+            return Err(failure);
+        }
+        begin()
+    }
+
+    fn has_option(&self, word: &str) -> bool {
+        self.options.iter().any(|option| option == word)
+    }
+
     fn dir(&self) -> Result<PathBuf> {
         let is_marked = parse_url(&self.volume)?.is_none()
             && self.volume.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sec"));
@@ -141,9 +175,12 @@ impl Mount {
         })
     }
 
-    fn fuse_options(&self) -> Result<Options> {
+    fn fuse_options(&self, start: MountFlags) -> Result<Options> {
         let mut options = Options::default();
-        for option in self.options.iter().filter(|option| !["", "nonempty"].contains(&option.as_str())) {
+        options.set_flags(start);
+        for option in
+            self.options.iter().filter(|option| !["", "nonempty", "remount"].contains(&option.as_str()))
+        {
             options
                 .apply(option)
                 .map_err(|why| Failure::usage(why.to_string(), "`plyfs mount --help` lists the options"))?;
@@ -184,7 +221,7 @@ impl Mount {
         if let Some(mounted) = mounts::clear_dead(dir)? {
             return Err(mounted.in_the_way("mount there"));
         }
-        let made = Made::ensure(dir)?;
+        let made = Made::with_mode(dir, CLOSED)?;
         let what = format!("cannot mount on {}", dir.display());
         let hint = "choose an empty folder of your own, or one that does not exist yet";
         let dir = resolve(dir).or_fail(&what, hint)?;
@@ -198,13 +235,13 @@ impl Mount {
                 let how = if is_within(&dir, &folder) { "is inside" } else { "contains" };
                 return Err(Failure::new(format!("{what}: it {how} the store {}", folder.display()), hint));
             }
-            let may_hide = self.options.iter().any(|option| option == "nonempty");
+            let may_hide = self.has_option("nonempty");
             if let Some(name) = entries.find(|name| !may_hide && !is_litter(name)) {
                 let message = format!("{what}: it is not empty, and `{}` would be hidden", name.display());
                 return Err(Failure::new(message, "choose an empty folder, or add `-o nonempty`"));
             }
         }
-        if !rustix::process::geteuid().is_root() {
+        if ClosedFolder::at(&dir).is_none() && !rustix::process::geteuid().is_root() {
             // fusermount3 insists on this.
             rustix::fs::access(&dir, rustix::fs::Access::WRITE_OK).or_fail(&what, hint)?;
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use plyfs_volume::Key;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use super::{Channel, PATIENCE, Reply, Request};
+use super::{CLOSING, Channel, PATIENCE, Reply, Request};
 use crate::progress::showing;
 
 /// A command's connection to a daemon.
@@ -19,11 +19,8 @@ pub struct Client(Channel);
 impl Client {
     /// Reaches the daemon that serves `device`. `None` if there is none; an error if it does not answer.
     pub fn connect(device: &str, owner: u32) -> io::Result<Option<Self>> {
-        let sockets = std::fs::read("/proc/net/unix")?;
-        let sockets = String::from_utf8_lossy(&sockets);
         let prefix = format!("plyfs/{device}/");
-        let names = sockets.lines().filter_map(|line| Some(line.split_once(" @")?.1));
-        for name in names.filter(|name| name.starts_with(&prefix)).collect::<BTreeSet<_>>() {
+        for name in socket_names()?.iter().filter(|name| name.starts_with(&prefix)) {
             let Some(channel) = dial(name).ok().and_then(|stream| Channel::trusting(stream, owner)) else {
                 continue;
             };
@@ -80,6 +77,30 @@ impl Client {
         self.ask(&Request::Folder, Some(PATIENCE))?;
         self.0.descriptor.take().ok_or_else(|| io::Error::other("the daemon sent no descriptor"))
     }
+}
+
+/// Whether `process`, or with `None` any, is a daemon that has been unmounted and has yet to exit. `is_mounted` says
+/// whether a device is in the mount table.
+pub fn is_closing(process: Option<u32>, is_mounted: impl Fn(&str) -> bool) -> bool {
+    socket_names().unwrap_or_default().iter().any(|name| {
+        let ["plyfs", device, id, _] = name.split('/').collect::<Vec<_>>()[..] else { return false };
+        let is_holder = process.is_some_and(|process| id.parse() == Ok(process));
+        // One that was detached while busy still answers. One that is stopped or swapped out has yet to notice.
+        let is_silent = || Client::connect(device, rustix::process::getuid().as_raw()).is_err();
+        if device == CLOSING {
+            is_holder || process.is_none()
+        } else {
+            is_holder && !is_mounted(device) && is_silent()
+        }
+    })
+}
+
+fn socket_names() -> io::Result<BTreeSet<String>> {
+    let sockets = std::fs::read("/proc/net/unix")?;
+    Ok(String::from_utf8_lossy(&sockets)
+        .lines()
+        .filter_map(|line| Some(line.split_once(" @")?.1.into()))
+        .collect())
 }
 
 /// Does not block, since a stranger's socket with a full queue would hold it for ever.

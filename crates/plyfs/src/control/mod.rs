@@ -14,8 +14,11 @@ use plyfs_volume::Change;
 use serde::{Deserialize, Serialize};
 
 pub use self::channel::{Channel, listen};
-pub use self::client::Client;
+pub use self::client::{Client, is_closing};
 use crate::report::{Live, PlyStats};
+
+/// Stands for the device in the name of a daemon that has been unmounted, and is storing the last of its files.
+pub const CLOSING: &str = "closing";
 
 /// How long an answer may take that needs no work.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -33,6 +36,10 @@ pub enum Request {
     Settle,
     /// The same, if the volume has an object store. Answered by `Progress`, with what is unsent, until then.
     Send,
+    /// Gives the bits of the mount's new flags. If they are read-only, the reply comes when all is durable.
+    Remount {
+        flags: u32,
+    },
     /// Answered by `Done`; then by `Ended` when the kernel lets go; then by the outcome of settling.
     Watch,
     /// Answered by `Progress`, with what is copied, and then by `Changed` or `Refused`.

@@ -20,10 +20,12 @@ use plyfs_fuse::{Mount, Options};
 use plyfs_volume::{Assembly, Ply, TreeHealth, Volume};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::mount::{MountFlags, mount_remount};
 
 pub use self::process::Process;
 use self::requests::Shared;
 use crate::failure::{Context, Failure, Result};
+use crate::mount_point::ClosedFolder;
 use crate::mounts::{self, Mounted};
 use crate::{control, logger};
 
@@ -44,17 +46,24 @@ impl Daemon {
         // From here on a signal must not kill, which would leave a dead mount.
         let signals = process::catch_signals().or_exhausted("cannot catch signals")?;
         let (ended, running) = io::pipe().or_exhausted("cannot make a pipe")?;
+        let closed = ClosedFolder::at(mountpoint).inspect(ClosedFolder::open_for_fusermount);
         let mount =
             Mount::new(ply.clone(), mountpoint, options).map_err(|error| refusal(mountpoint, &error))?;
+        drop(closed);
         let gone = || Failure::new(format!("the mount on {} vanished", mountpoint.display()), "try again");
         let device = mounts::at(mountpoint)?.ok_or_else(gone)?.device;
         let listener = control::listen(&device).or_exhausted("cannot open the control socket")?;
-        let shared = Arc::new(Shared::new(volume, ply, mount.monitor(), mount.caches()));
+        let shared = Arc::new(Shared::new(volume, ply, &mount, options.read_only));
         let session = thread::Builder::new().name("session".into()).spawn(move || {
             let _running = running;
             mount.run()
         });
         let session = session.or_exhausted("cannot start a thread")?;
+        if options.flags().intersects(MountFlags::STRICTATIME | MountFlags::NODIRATIME | MountFlags::LAZYTIME)
+        {
+            // Only so that the mount table shows them, which takes root. The daemon honours them either way.
+            let _ = mount_remount(mountpoint, options.flags(), "");
+        }
         Ok(Self { shared, device, listener, signals, ended, session })
     }
 
@@ -63,6 +72,7 @@ impl Daemon {
         let volume = self.shared.volume.path().display();
         info!("serving {volume}");
         self.wait_for_end(idle);
+        let _closing = control::listen(control::CLOSING);
         self.shared.announce_end();
         drop(self.listener);
         let served = self.session.join().unwrap_or_else(|_| Err(io::Error::other("the session panicked")));

@@ -6,8 +6,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::{io, thread};
 
 use parking_lot::Mutex;
-use plyfs_fuse::{Caches, Monitor};
+use plyfs_fuse::{Monitor, Mount, Remounts};
 use plyfs_volume::{Assembly, Change, Ply, Volume};
+use rustix::mount::MountFlags;
 use rustix::net::{RecvFlags, recv};
 
 use super::ring::Ring;
@@ -20,6 +21,9 @@ pub struct Shared {
     pub ply: Arc<Assembly>,
     pub monitor: Monitor,
     ring: Ring,
+    remounts: Remounts,
+    /// Whether the stack was opened for reading alone.
+    read_only: bool,
     watch: Mutex<Watch>,
 }
 
@@ -30,8 +34,9 @@ struct Watch {
 }
 
 impl Shared {
-    pub fn new(volume: Volume, ply: Arc<Assembly>, monitor: Monitor, caches: Caches) -> Self {
-        Self { volume, ply, monitor, ring: Ring::new(caches), watch: Mutex::default() }
+    pub fn new(volume: Volume, ply: Arc<Assembly>, mount: &Mount, read_only: bool) -> Self {
+        let (monitor, ring, remounts) = (mount.monitor(), Ring::new(mount.caches()), mount.remounts());
+        Self { volume, ply, monitor, ring, remounts, read_only, watch: Mutex::default() }
     }
 
     /// Strangers are turned away before they cost a thread.
@@ -56,6 +61,7 @@ impl Shared {
                     Reply::Done
                 }
                 Ok(Request::Settle) => verdict(&self.ply.settle()),
+                Ok(Request::Remount { flags }) => self.remount(MountFlags::from_bits_retain(flags)),
                 Ok(Request::Send) => self.send(&mut channel)?,
                 Ok(Request::Store(change)) => self.change(&change.into(), &mut channel)?,
                 Ok(Request::Key(request)) => self.ring.answer(&self.ply, request, &mut channel)?,
@@ -67,6 +73,18 @@ impl Shared {
             };
             channel.send(&reply, descriptor)?;
         }
+    }
+
+    fn remount(&self, flags: MountFlags) -> Reply {
+        let is_read_only = flags.contains(MountFlags::RDONLY);
+        if self.read_only && !is_read_only {
+            return Reply::Refused {
+                message: "the volume was opened read-only".into(),
+                hint: "unmount it, and mount it again for writing".into(),
+            };
+        }
+        self.remounts.adopt(flags);
+        if is_read_only { verdict(&self.ply.settle()) } else { Reply::Done }
     }
 
     fn change(&self, change: &Change, channel: &mut Channel) -> io::Result<Reply> {

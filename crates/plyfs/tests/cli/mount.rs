@@ -208,6 +208,32 @@ fn a_mount_may_follow_a_foreign_unmount_at_once() {
 }
 
 #[test]
+fn a_mount_waits_for_the_last_daemon_however_long_that_takes() {
+    Scene::filled().script(
+        r#"ply mount vault mnt; old=$(daemon_of mnt)
+        kill -STOP "$old"; trap 'kill -CONT "$old" 2> /dev/null || true' EXIT
+        fusermount3 -u mnt
+        ply mount vault mnt 2> said &
+        for _ in {1..300}; do grep -q waiting said && break; sleep 0.1; done
+        kill -CONT "$old"; wait $!
+        grep -q waiting said; equal "$(cat mnt/note)" canary; "$PLYFS" unmount mnt"#,
+    );
+}
+
+#[test]
+fn a_remount_for_reading_makes_everything_durable() {
+    Scene::empty().script(
+        r#"mkdir disk after; truncate -s 8M image; mkfs.ext4 -q -J size=1 -b 1024 image; mount -o loop,commit=600 image disk
+        trap '"$PLYFS" unmount --lazy mnt; umount --lazy disk after' EXIT
+        ply init disk/vault --kdf cheap; ply mount disk/vault mnt -o noexec; noise 50000 > mnt/file
+        "$PLYFS" mount disk/vault mnt -o remount,ro
+        [[ $(findmnt --noheadings --output OPTIONS mnt) == ro,*noexec* ]]
+        cp image cut; mount -o loop cut after
+        ply cat after/vault file | cmp - mnt/file"#,
+    );
+}
+
+#[test]
 fn status_keeps_a_path_that_is_not_unicode() {
     Scene::new().script(
         r#"ply mount vault $'\xff'; "$PLYFS" status vault --json > report; "$PLYFS" unmount $'\xff'

@@ -15,7 +15,18 @@ is_gone() { ! grep -qs VmRSS "/proc/$1/status"; }
 mount -t plyfs -o "$secret" vault 'my files'
 echo canary > 'my files/note'
 daemon=$(daemon_of 'my files')
-fails 'cannot be remounted' mount -t plyfs -o remount,ro vault 'my files'
+options() { findmnt --noheadings --output VFS-OPTIONS "$PWD/my files"; }
+equal "$(options)" rw,nosuid,nodev,relatime
+fails 'open for writing' mount -o remount,ro 'my files' 3>> 'my files/note'
+mount -o remount,ro,noexec,noatime 'my files'
+equal "$(options)" ro,nosuid,nodev,noexec,noatime
+fails 'Read-only file system' touch 'my files/note'
+mount -o remount,rw,exec,atime,suid 'my files'
+equal "$(options)" rw,nodev,relatime
+touch 'my files/note'
+mount -o remount,strictatime 'my files'; mount -o remount,nosuid 'my files'
+equal "$(options)" rw,nosuid,nodev
+fails 'cannot be added' mount -o remount,allow_other 'my files'
 # As systemd calls it.
 (cd 'my files'; fails 'it is busy' umount "$PWD" -c)
 umount 'my files'
@@ -28,9 +39,18 @@ for type in plyfs fuse.plyfs; do
     mount --fstab fstab --all
     equal "$(as 1234 cat < 'my files/note')" canary
     [[ $(findmnt --noheadings --output OPTIONS "$PWD/my files") == ro,*noexec*allow_other* ]]
+    fails 'opened read-only' mount -o remount,rw 'my files'
     umount 'my files'
     status 1 findmnt "$PWD/my files"
 done
+
+mount -t plyfs -o "$secret,dev,suid,strictatime,nodiratime" vault 'my files'
+equal "$(options)" rw,nodiratime
+umount 'my files'
+echo "$PWD/vault $PWD/my\040files plyfs $secret,dev,suid 0 0" > fstab
+mount --fstab fstab -o nodev "$PWD/my files"
+equal "$(options)" rw,nodev,relatime
+umount 'my files'
 
 mount --fake -t plyfs -o "$secret" vault 'my files'
 status 12 mount -t plyfs -o "passphrase_file=$PWD/new" vault 'my files'

@@ -94,6 +94,28 @@ fn a_file_that_waits_for_its_seal_may_be_changed() {
 }
 
 #[test]
+fn a_reader_that_keeps_a_file_open_sees_an_append_and_an_edit() {
+    Volume::new().outside(&format!(
+        r#"{VERSIONS}
+        reads() {{ python3 -c 'import os; os.write(1, os.pread(3, 1 << 20, 0))' | cmp - "$1.plain"; }}
+        for version in edited longer; do
+            exec 3< mount/overwrite.$version; reads base
+            send overwrite.$version; soon reads $version
+        done"#
+    ));
+}
+
+#[test]
+fn an_edit_that_keeps_the_size_and_the_mtime_shows_at_the_next_open() {
+    Volume::new().outside(&format!(
+        r#"{VERSIONS}
+        touch -r "${{place[overwrite.edited]}}" edited.stored
+        cp -p edited.stored "${{place[overwrite.edited]}}"
+        cmp mount/overwrite.edited edited.plain"#
+    ));
+}
+
+#[test]
 fn entries_that_come_and_go_show_soon() {
     Volume::new().outside(
         r#"long=$(printf 'l%.0s' {1..200})
@@ -113,7 +135,6 @@ fn entries_that_come_and_go_show_soon() {
     );
 }
 
-/// The daemon holds on to a file that it has found changed, as also after a crash or a write to a full disk.
 #[test]
 fn deleting_a_changed_file_frees_its_room() {
     Volume::new().outside(

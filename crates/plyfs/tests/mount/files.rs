@@ -230,23 +230,74 @@ fn statfs_reports_the_disk_of_the_store() {
 
 /// Programs that skip holes trust `st_blocks` and `SEEK_DATA`, and the store has yet to see these bytes.
 #[test]
-fn bytes_in_the_kernels_cache_never_pass_for_holes() {
-    let volume = Volume::new();
-    let data = noise(3, 20_000);
-    fs::write(volume.beside("expected"), &data).unwrap();
-    volume.inside("touch empty.tar empty.cp; echo old | tee emptied.tar > emptied.cp");
-    for (tool, copy) in [("tar", "tar -cS $f | tar -x -C .."), ("cp", "cp --sparse=always $f ..")] {
-        for start in ["new", "empty", "emptied"] {
-            let name = format!("{start}.{tool}");
-            let mut file = File::options();
-            file.create(true).write(true).truncate(start == "emptied");
-            let mut file = file.open(volume.path(&name)).unwrap();
-            file.write_all(&data).unwrap();
-            // Before any child closes its copy of the descriptor, which writes the cache back.
-            assert!(file.metadata().unwrap().blocks() > 0, "{name} seems to be all hole");
-            volume.inside(&format!("f={name}; {copy}; cmp ../$f ../expected"));
-        }
+fn bytes_written_to_a_mapping_never_pass_for_holes() {
+    let packed = Volume::packed();
+    for volume in [Volume::new(), packed] {
+        volume.inside(
+            r#"python3 - <<'PY'
+import mmap, os
+file = os.open("mapped", os.O_RDWR | os.O_CREAT)
+os.ftruncate(file, 8 << 20)
+mapping = mmap.mmap(file, 0)
+mapping[4 << 20] = 1
+assert os.fstat(file).st_blocks > 0
+assert os.lseek(file, 4 << 20, os.SEEK_DATA) == 4 << 20
+assert 4 << 20 < os.lseek(file, 4 << 20, os.SEEK_HOLE) < 6 << 20
+PY"#,
+        );
     }
+}
+
+#[test]
+fn a_direct_writer_and_a_cached_reader_agree() {
+    Volume::new().like_a_plain_folder(
+        r#"python3 - <<'PY'
+import mmap, os
+writer = os.open("file", os.O_WRONLY | os.O_CREAT, 0o644)
+os.write(writer, bytes(9000))
+reader = os.open("file", os.O_RDWR)
+mapping = mmap.mmap(reader, 0)
+for round in range(1, 200):
+    mapping[4000] = round
+    os.pwrite(writer, bytes([round]) * 2, 4095)
+    assert mapping[4095:4097] == os.pread(reader, 2, 4095) == bytes([round]) * 2
+    assert os.pread(reader, 1, 4000)[0] == round
+PY"#,
+    );
+}
+
+#[test]
+fn synchronous_writes_survive_a_power_cut() {
+    Volume::new().outside(
+        r#"mkdir disk after; truncate -s 8M image; mkfs.ext4 -q -J size=1 -b 1024 image
+        mount -o loop,commit=600 image disk
+        trap 'plyfs unmount --lazy live 2> /dev/null || true; umount --lazy disk' EXIT
+        plyfs init disk/store --kdf cheap --passphrase-file passphrase > /dev/null
+        survives() {
+            attach disk/store live -o "$2"; touch "live/$1"; sync live "live/$1"; sync -f disk
+            echo "$1" | dd of="live/$1" oflag="$3" conv=notrunc status=none
+            cp image cut; mount -o loop cut after
+            kept=$(plyfs cat after/store "$1" --passphrase-file passphrase); umount after; rm cut
+            plyfs unmount live
+            equal "$kept" "$1"
+        }
+        survives one async sync; survives two async dsync; survives three sync append"#,
+    );
+}
+
+#[test]
+fn all_times_are_the_same_after_a_remount() {
+    let mut volume = Volume::new();
+    let show = "stat -c '%n %.9W %.9X %.9Y %.9Z' small large edited linked cut folder";
+    let before = volume.inside(&format!(
+        r#"echo a > small; noise 3M > large; mkdir folder; noise 9000 | tee edited linked > cut
+        born=$(stat -c %.9W small); test "${{born%.*}}" -gt 0; sleep 0.02
+        echo b >> small; echo c 1<> edited; ln linked folder/link; truncate -s 5000 cut
+        equal "$(stat -c %.9W small)" "$born"
+        {show}"#
+    ));
+    volume.remount();
+    assert_eq!(volume.inside(show), before);
 }
 
 #[test]

@@ -51,10 +51,10 @@ fn a_path_deeper_than_path_max() {
 fn files_beyond_the_cache_are_forgotten_and_lose_nothing() {
     let volume = Volume::with(Setup { flags: &["-o", "cached_files=20"], ..Setup::default() });
     volume.inside(
-        r#"echo first 1<> first; echo held > held; exec 3>> held; echo unwritten >&3
+        r#"echo first > first; cat first; echo held > held; exec 3>> held; echo unwritten >&3
         pages() { equal "$(fincore --noheadings --raw --output PAGES "$1")" "$2"; }
         pages first 1
-        for number in {1..300}; do echo $number 1<> $number; done
+        for number in {1..300}; do echo $number > $number; read -r < $number; done
         # Looking makes a file recent, so each try takes another.
         oldest=0
         forgotten() { pages $((++oldest)) 0; }

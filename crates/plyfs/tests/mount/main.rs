@@ -1,10 +1,13 @@
 //! Tests through real mounts of the `plyfs` binary. They need root: `scripts/test` runs them.
 
+mod atimes;
 mod beneath;
 mod cloud;
 mod crash;
 mod examples;
+mod file_flags;
 mod files;
+mod full_disk;
 mod harness;
 mod limits;
 mod listings;

@@ -144,3 +144,18 @@ fn a_working_directory_follows_renames_and_survives_removal() {
         fails 'No such file' touch file"#,
     );
 }
+
+#[test]
+fn a_mount_can_be_the_upper_layer_of_overlayfs() {
+    for volume in [Volume::new(), Volume::packed()] {
+        volume.inside(
+            r#"mkdir -p lower/folder upper work ../merged; echo old | tee lower/{moved,deleted,edited} > lower/folder/file
+            overlay() { mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work ../merged; }
+            overlay; trap 'umount ../merged' EXIT
+            (cd ../merged; mv moved renamed; rm -r deleted folder; mkdir folder; echo new >> edited)
+            umount ../merged; overlay
+            equal "$(cd ../merged; find . -mindepth 1 | sort | xargs; cat edited | xargs)" $'./edited ./folder ./renamed\nold new'
+            equal "$(stat -c '%F %t:%T' upper/moved; ls -A upper | xargs)" $'character special file 0:0\ndeleted edited folder moved renamed'"#,
+        );
+    }
+}

@@ -140,3 +140,15 @@ fn a_file_that_cannot_be_given_to_its_maker_gets_no_set_id_bits() {
         equal "$(stat -c '%u %a' ./* | uniq)" '0 777'"#
     ));
 }
+
+#[test]
+fn acls_are_kept_on_a_mount_for_one_user() {
+    for mut volume in [Volume::new(), Volume::unprivileged()] {
+        volume.like_a_plain_folder(
+            r#"mkdir -p ../source; echo text > ../source/file
+            setfacl -m u:1001:rw ../source/file; setfacl -d -m u:1002:rwx,g::rwx ../source
+            cp -a ../source copy; touch copy/new
+            getfacl -n copy copy/file copy/new"#,
+        );
+    }
+}

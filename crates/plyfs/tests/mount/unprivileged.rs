@@ -121,3 +121,24 @@ fn set_id_bits_outlast_closing() {
         equal "$(stat -c %a after before copy rewritten | xargs)" '6755 6755 6755 755'"#,
     );
 }
+
+#[test]
+fn a_mount_point_that_plyfs_made_takes_no_file_while_it_is_closed() {
+    let mut volume = Volume::unprivileged();
+    let is_closed = "fails 'Permission denied' touch mount/plaintext";
+    volume.unmount();
+    volume.outside("rmdir mount; attach store mount; echo kept > mount/note; plyfs unmount mount");
+    volume.outside(is_closed);
+    volume.mount();
+    volume.inside("sync note");
+    volume.kill();
+    volume.outside(is_closed);
+    volume.outside("fails 'wrong passphrase' plyfs mount store mount <<< wrong");
+    volume.outside(is_closed);
+    // As a kill at the very moment of mounting leaves it.
+    volume.outside("chmod u+w mount");
+    volume.mount();
+    assert_eq!(volume.inside("cat note"), "kept\n");
+    volume.unmount();
+    volume.outside(is_closed);
+}

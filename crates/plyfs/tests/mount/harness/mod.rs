@@ -53,6 +53,11 @@ impl Volume {
         Self::with(Setup { unprivileged: true, ..Setup::default() })
     }
 
+    /// Root's, in an object store on the local disk.
+    pub fn packed() -> Self {
+        Self::at(Setup::default(), "packed:store", Vec::new())
+    }
+
     /// Creates a volume and mounts it.
     pub fn with(setup: Setup) -> Self {
         Self::prepared(setup, "mkdir store", "")

@@ -2,17 +2,24 @@
 //!
 //! Their arguments are only put into the words of `plyfs mount` and `plyfs unmount`.
 
+mod withheld;
+
 use std::ffi::OsString;
 use std::path::Path;
 
 use clap::{CommandFactory, Parser};
 
 use crate::Arguments;
-use crate::failure::{Failure, Result};
 
-/// These tell mount(8) or systemd when to mount, and who may. Some are passed on all the same.
-const NOT_OURS: [&str; 10] =
-    ["auto", "noauto", "nofail", "_netdev", "user", "nouser", "users", "owner", "group", "comment"];
+/// These tell mount(8) or systemd when to mount, and who may. Some are passed on all the same. The last two come from
+/// the mount table, in a remount.
+const NOT_OURS: [&str; 12] = [
+    "auto", "noauto", "nofail", "_netdev", "user", "nouser", "users", "owner", "group", "comment", "user_id",
+    "group_id",
+];
+
+/// In a remount, mount(8) names the flags that are to be set, and never these words that clear one.
+const CLEARED: &str = "exec,async,nodirsync,atime,diratime,nolazytime";
 
 /// Mount a plyfs volume, for mount(8)
 #[derive(Parser)]
@@ -63,17 +70,17 @@ struct Ignored {
 }
 
 /// The command line as `plyfs` takes it, or `None` if there is nothing to do.
-pub fn command_line() -> Result<Option<Vec<OsString>>> {
+pub fn command_line() -> Option<Vec<OsString>> {
     let given: Vec<_> = std::env::args_os().collect();
     match given.first().and_then(|program| Path::new(program).file_name()?.to_str()) {
         Some("mount.plyfs" | "mount.fuse.plyfs") => Mount::parse_from(given).words(),
-        Some("umount.fuse.plyfs") => Ok(Some(Unmount::parse_from(given).words())),
-        _ => Ok(Some(given)),
+        Some("umount.fuse.plyfs") => Some(Unmount::parse_from(given).words()),
+        _ => Some(given),
     }
 }
 
 impl Mount {
-    fn words(self) -> Result<Option<Vec<OsString>>> {
+    fn words(self) -> Option<Vec<OsString>> {
         let parser = Arguments::command();
         let flags: Vec<_> = parser
             .find_subcommand("mount")
@@ -81,22 +88,22 @@ impl Mount {
             .flat_map(|mount| mount.get_arguments().filter_map(clap::Arg::get_long))
             .collect();
         let mut words = vec!["plyfs".into(), "mount".into()];
+        if self.options.iter().any(|option| option == "remount") {
+            words.push(format!("-o={CLEARED}").into());
+        }
+        // First, so that a `nosuid` or `nodev` that mount(8) has passed on overrides them.
+        words.extend(withheld::options(&self.volume, &self.dir).map(|option| format!("-o={option}").into()));
         for option in &self.options {
             let (name, value) = option.split_at(option.find('=').unwrap_or(option.len()));
             let flag = name.replace('_', "-");
-            if name == "remount" {
-                return Err(Failure::usage(
-                    "a plyfs mount cannot be remounted",
-                    "unmount it, and mount it again",
-                ));
-            } else if flags.contains(&&*flag) {
+            if flags.contains(&&*flag) {
                 words.push(format!("--{flag}{value}").into());
             } else if !NOT_OURS.contains(&name) && !flag.to_ascii_lowercase().starts_with("x-") {
                 words.push(format!("-o={option}").into());
             }
         }
         words.extend(["--".into(), self.volume, self.dir]);
-        Ok((!self.fake).then_some(words))
+        (!self.fake).then_some(words)
     }
 }
 
