@@ -1,6 +1,7 @@
 //! `plyfs mount`. Whatever can be found wrong without the passphrase is reported before it is asked for.
 //! At a URL, that leaves out whether the volume is in use.
 
+use std::mem::replace;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -140,24 +141,26 @@ impl Mount {
 
     /// `umount` does not wait for the daemon, which keeps the lock for as long as storing the rest takes.
     fn lock(&self, access: Access) -> Result<Opening> {
-        let begin = || Opening::begin(&self.volume, &self.secret, access, Sharing::Alone, "mount");
-        let failure = match begin() {
-            Ok(opening) => return Ok(opening),
-            Err(failure) => failure,
-        };
-        let Some(ErrorKind::InUse { process, .. }) = failure.kind else { return Err(failure) };
-        let mounted = mounts::all()?;
-        let is_closing =
-            || is_closing(process, |device| mounted.iter().any(|mounted| mounted.device == device));
-        if is_closing() {
-            note("waiting for the last mount of this volume to store its files");
-            while is_closing() {
-                std::thread::sleep(Duration::from_millis(50));
+        let (mut has_said, mut has_retried) = (false, false);
+        loop {
+            let failure = match Opening::begin(&self.volume, &self.secret, access, Sharing::Alone, "mount") {
+                Ok(opening) => return Ok(opening),
+                Err(failure) => failure,
+            };
+            let Some(ErrorKind::InUse { process, .. }) = failure.kind else { return Err(failure) };
+            let mounted = mounts::meant(&self.volume)?.map(|mounted| mounted.device);
+            if is_closing(process, mounted.as_deref()) {
+                if !replace(&mut has_said, true) {
+                    note("waiting for the last mount of this volume to store its files");
+                }
+                continue;
             }
-        } else if process.is_none_or(|id| Path::new(&format!("/proc/{id}")).exists()) {
-            return Err(failure);
+            // It may have finished just now.
+            let is_gone = process.is_some_and(|id| !Path::new(&format!("/proc/{id}")).exists());
+            if !(is_gone || has_said) || replace(&mut has_retried, true) {
+                return Err(failure);
+            }
         }
-        begin()
     }
 
     fn has_option(&self, word: &str) -> bool {

@@ -1,11 +1,11 @@
 //! The commands' side.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use plyfs_volume::Key;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -13,22 +13,36 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use super::{CLOSING, Channel, PATIENCE, Reply, Request};
 use crate::progress::showing;
 
+/// How long one daemon is listened to before the next.
+const TURN: Duration = Duration::from_millis(50);
+
 /// A command's connection to a daemon.
 pub struct Client(Channel);
 
 impl Client {
     /// Reaches the daemon that serves `device`. `None` if there is none; an error if it does not answer.
     pub fn connect(device: &str, owner: u32) -> io::Result<Option<Self>> {
-        let prefix = format!("plyfs/{device}/");
-        for name in socket_names()?.iter().filter(|name| name.starts_with(&prefix)) {
-            let Some(channel) = dial(name).ok().and_then(|stream| Channel::trusting(stream, owner)) else {
-                continue;
-            };
-            let mut client = Self(channel);
-            // A daemon that is finishing may still hold a name with a device number that has been reused.
-            match client.ask(&Request::Hello, Some(PATIENCE)) {
+        Self::first_to_answer(&format!("plyfs/{device}/"), owner)
+    }
+
+    /// A daemon that is finishing, or stopped, may still hold a name with a device number that has been reused.
+    fn first_to_answer(prefix: &str, owner: u32) -> io::Result<Option<Self>> {
+        let greet = |name: &String| {
+            let mut channel = Channel::trusting(dial(name).ok()?, owner)?;
+            channel.send(&Request::Hello, None).ok().map(|()| Self(channel))
+        };
+        let mut silent: VecDeque<_> =
+            socket_names()?.iter().filter(|name| name.starts_with(prefix)).filter_map(greet).collect();
+        let start = Instant::now();
+        while let Some(mut client) = silent.pop_front() {
+            match client.reply(Some(TURN)) {
                 Ok(Reply::Done) => return Ok(Some(client)),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    if start.elapsed() > PATIENCE {
+                        return Err(error);
+                    }
+                    silent.push_back(client);
+                }
                 _ => {}
             }
         }
@@ -79,18 +93,18 @@ impl Client {
     }
 }
 
-/// Whether `process`, or with `None` any, is a daemon that has been unmounted and has yet to exit. `is_mounted` says
-/// whether a device is in the mount table.
-pub fn is_closing(process: Option<u32>, is_mounted: impl Fn(&str) -> bool) -> bool {
+/// Whether `process`, or with `None` any, is a daemon that has been unmounted and has yet to exit. `mounted` is
+/// the device of its volume, if that is still in the mount table.
+pub fn is_closing(process: Option<u32>, mounted: Option<&str>) -> bool {
     socket_names().unwrap_or_default().iter().any(|name| {
         let ["plyfs", device, id, _] = name.split('/').collect::<Vec<_>>()[..] else { return false };
         let is_holder = process.is_some_and(|process| id.parse() == Ok(process));
         // One that was detached while busy still answers. One that is stopped or swapped out has yet to notice.
-        let is_silent = || Client::connect(device, rustix::process::getuid().as_raw()).is_err();
+        let is_silent = || Client::first_to_answer(name, rustix::process::getuid().as_raw()).is_err();
         if device == CLOSING {
             is_holder || process.is_none()
         } else {
-            is_holder && !is_mounted(device) && is_silent()
+            is_holder && mounted != Some(device) && is_silent()
         }
     })
 }
