@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use plyfs_core::litter::is_litter;
-use plyfs_core::{Access, Attr, Errno, Found, Kind, NewNode, Node, Result, tree};
+use plyfs_core::{Access, Attr, Errno, Found, Kind, NewNode, Node, Rename, Result, tree};
 
 use super::PAGE_LEN;
 use super::leftovers::Leftovers;
@@ -121,11 +121,30 @@ impl<'a> Walk<'a> {
             self.complete(&mut row)?;
             return Ok(row.directory.find(&row.name)?.map(|(node, _)| node));
         }
+        self.rejoin(&mut row)?;
         self.remember_twins(&row);
         if row.held.iter().any(Option::is_none) {
             self.incomplete.push(row);
         }
         Ok(None)
+    }
+
+    /// A piece that was taken for another file's has been replaced under one name only. If some member shows that
+    /// this name is a link to a file met before, it becomes one in all.
+    fn rejoin(&self, row: &mut Row) -> Result<()> {
+        let twins = row.held.iter().flatten().find_map(|found| self.twins.get(&address(&found.node)));
+        for (at, (held, twin)) in row.held.iter_mut().zip(twins.into_iter().flatten()).enumerate() {
+            let (Some(held), Some(twin)) = (held, twin) else { continue };
+            if !Arc::ptr_eq(&held.node, twin) {
+                let linked = self.shared.aside(&self.links[at]).and_then(|(aside, name)| {
+                    aside.link(name.as_ref(), &**twin)?;
+                    aside.rename(name.as_ref(), &*row.parents[at], &row.name, Rename::Replace)
+                });
+                self.on(at, linked)?;
+                *held = Found { node: twin.clone(), attr: twin.attr()? };
+            }
+        }
+        Ok(())
     }
 
     fn remember_twins(&mut self, row: &Row) {
