@@ -16,7 +16,7 @@ use plyfs_testkit::MemoryStore;
 pub fn mount(store: &MemoryStore, cipher: u8, names: bool) -> Arc<dyn Ply> {
     let mut options = encrypt::Options::default();
     options.cipher = CIPHERS[usize::from(cipher) % CIPHERS.len()];
-    (options.names, options.seal_delay) = (names, Duration::ZERO);
+    (options.names, options.settle_period) = (names, Duration::ZERO);
     encrypt::over(Arc::new(store.clone()), &Key::filled(|key| key.fill(7)), options)
 }
 

@@ -18,7 +18,9 @@ pub fn subdirectory(parent: &dyn Node, name: impl AsRef<OsStr>, access: Access) 
     let name = name.as_ref();
     let found = match parent.lookup(name) {
         Err(error) if error.is(Errno::NOENT) && access == Access::Write => {
-            match parent.create(name, &NewNode::new(Kind::Directory, 0o755)) {
+            // Root may be the first to write to a user's volume.
+            let owner = Some(parent.attr()?.owner);
+            match parent.create(name, &NewNode { owner, ..NewNode::new(Kind::Directory, 0o755) }) {
                 Err(error) if error.is(Errno::EXIST) => parent.lookup(name),
                 made => made.and_then(|found| parent.sync_entries().map(|()| found)),
             }

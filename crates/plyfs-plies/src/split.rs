@@ -1,6 +1,9 @@
 //! The ply that splits content into XOR shares. All of them are needed, and any fewer are only noise.
 
 use plyfs_core::{Errno, Error, Pages, Result};
+use rand::rand_core::UnwrapErr;
+use rand::rngs::{StdRng, SysRng};
+use rand::{Rng, SeedableRng};
 
 use crate::group::{Code, Scheme, xor};
 
@@ -26,8 +29,10 @@ impl Code for Shares {
 
     fn encode(&self, shards: &mut [Pages]) -> Result<()> {
         if let Some((first, pads)) = shards.split_first_mut() {
+            // Seeded anew by the kernel, or two copies of a virtual machine would use the same pads.
+            let mut rng = StdRng::from_rng(&mut UnwrapErr(SysRng));
             for pad in pads {
-                rand::fill(&mut pad[..]);
+                rng.fill_bytes(pad);
                 xor(first, pad);
             }
         }

@@ -46,9 +46,9 @@ fn encrypt_with_plain_names_over_folder() {
     every_cipher_over_folder(false);
 }
 
-fn over_memory(seal_delay: Duration) {
+fn over_memory(settle_period: Duration) {
     let store = MemoryStore::default();
-    conform(|| encrypt(Arc::new(store.clone()), |options| options.seal_delay = seal_delay));
+    conform(|| encrypt(Arc::new(store.clone()), |options| options.settle_period = settle_period));
 }
 
 #[test]

@@ -8,37 +8,49 @@ use plyfs_crypto::{CIPHERS, Key};
 use plyfs_plies::encrypt;
 use plyfs_testkit::{Machine, Trial, survive};
 
-fn every_cipher(trial: Trial, seal_delay: Duration) {
+fn every_cipher(trial: Trial, settle_period: Duration) {
     let key = Key::filled(|key| key.fill(7));
     for cipher in CIPHERS {
         let mut options = encrypt::Options::default();
-        (options.cipher, options.seal_delay) = (cipher, seal_delay);
+        (options.cipher, options.settle_period) = (cipher, settle_period);
         let tally = survive(trial, |stores, _| Ok(encrypt::over(stores[0].clone(), &key, options)));
-        println!("{}, sealing after {seal_delay:?}: {tally:?}", cipher.name);
+        println!("{}, periods of {settle_period:?}: {tally:?}", cipher.name);
     }
 }
 
 #[test]
-fn sealing_inline() {
+fn periods_that_only_settling_ends() {
     every_cipher(Trial { seeds: 60, ..Trial::default() }, Duration::ZERO);
 }
 
-/// The delay is so short that background sealing races with the calls that follow.
+/// The periods are so short that their ends race with the calls that follow, as recovery does.
 #[test]
-fn sealing_in_the_background() {
+fn periods_that_end_in_the_background() {
     every_cipher(Trial::default(), Duration::from_micros(100));
 }
 
-/// Most files are opened again, or meet the crash, while they wait for their seal.
 #[test]
-fn sealing_late() {
-    every_cipher(Trial::default(), Duration::from_millis(20));
+fn periods_that_outlast_the_process() {
+    every_cipher(Trial::default(), Duration::from_secs(3600));
+}
+
+#[test]
+fn files_with_a_spare_id() {
+    let (key, mut options) = (Key::filled(|key| key.fill(7)), encrypt::Options::default());
+    options.settle_period = Duration::ZERO;
+    let trial = Trial { large_files: true, seeds: 4, ..Trial::default() };
+    println!("{:?}", survive(trial, |stores, _| Ok(encrypt::over(stores[0].clone(), &key, options))));
+}
+
+#[test]
+fn a_disk_with_no_journal_costs_nothing_that_was_synced() {
+    every_cipher(Trial { no_journal: true, seeds: 8, ..Trial::default() }, Duration::ZERO);
 }
 
 /// Opens the one file of an encrypted store.
 fn mount(machine: &Machine) -> (Arc<dyn File>, Arc<dyn Ply>) {
     let mut options = encrypt::Options::default();
-    options.seal_delay = Duration::ZERO;
+    options.settle_period = Duration::ZERO;
     let ply = encrypt::over(machine.stores().remove(0), &Key::filled(|key| key.fill(7)), options);
     (tree::open_or_create(&*ply.root(), "file").unwrap(), ply)
 }

@@ -29,7 +29,7 @@ impl History {
         self.0.drain(..self.0.len() - 1);
     }
 
-    /// Whether nothing has been synced since the file was empty, so that a power cut may make it unreadable.
+    /// Whether nothing has been synced since the file was empty.
     pub fn has_been_empty(&self) -> bool {
         self.0.iter().any(Vec::is_empty)
     }

@@ -29,6 +29,12 @@ impl Gaps {
         }
     }
 
+    /// The lowest of its numbers in `range`.
+    pub(super) fn first_in(&self, range: Range<u64>) -> Option<u64> {
+        let before = self.0.range(..range.start).next_back().filter(|(_, end)| **end > range.start);
+        before.map(|_| range.start).or_else(|| self.0.range(range).next().map(|(start, _)| *start))
+    }
+
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.0.iter().map(|(&start, &end)| start..end)
     }

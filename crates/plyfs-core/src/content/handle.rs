@@ -8,14 +8,14 @@ use super::state::{OpenFile, State};
 use crate::{Access, Errno, File, Result, Seek, Verify};
 
 pub(super) struct Handle {
-    open: Arc<OpenFile>,
+    pub(super) open: Arc<OpenFile>,
     access: Access,
 }
 
 impl Handle {
     pub(super) fn new(open: Arc<OpenFile>, access: Access) -> Result<Self> {
         if access == Access::Write {
-            let mut state = open.alone()?;
+            let mut state = open.changeable()?;
             if state.access == Access::Read {
                 state.file = state.node.child.open(access)?;
                 state.access = access;
@@ -37,7 +37,7 @@ impl Handle {
     }
 
     pub(super) fn writable(&self) -> Result<RwLockWriteGuard<'_, State>> {
-        if self.access == Access::Write { self.open.alone() } else { Err(Errno::BADF.into()) }
+        if self.access == Access::Write { self.open.changeable() } else { Err(Errno::BADF.into()) }
     }
 }
 
@@ -83,7 +83,7 @@ impl File for Handle {
     }
 
     fn flush(&self) -> Result<()> {
-        self.open.shared()?.file.flush()
+        self.open.finished()?.file.flush()
     }
 
     fn needs_flush(&self) -> bool {

@@ -2,14 +2,17 @@
 
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use super::FileCodec;
 use super::block::{self, Page};
+use super::headless::guesses;
 use super::layout::{self, PAGE_LEN};
 use super::node::ContentNode;
-use super::survey::{BATCH, Survey, WINDOW, batches, open_any, read_pages, search_back, survey};
+use super::scan::{BATCH, WINDOW, batches, open_any, read_or_spoil, search_back};
+use super::survey::Survey;
 use super::xattr::Stored;
-use crate::{Access, Errno, File, Finding, Inspect, Kind, Node, PAGE, Pages, Result, Seek, pool};
+use crate::{Access, File, Finding, Inspect, Kind, Node, PAGE, Pages, Result, Seek, pool};
 
 /// The runs of pages that are not authentic, in order.
 pub(super) type Runs = Vec<(Range<u64>, Page)>;
@@ -34,6 +37,9 @@ impl ContentNode {
             }
             _ => {}
         }
+        if Arc::ptr_eq(&self.child, &self.content.child.root()) {
+            findings.extend(self.content.inspect_notes(how)?);
+        }
         for stored in self.stored_xattrs()? {
             let Stored::Spoilt(name) = stored else { continue };
             let mut finding = Finding::damage("an extended attribute fails authentication");
@@ -51,7 +57,10 @@ impl ContentNode {
 
     fn inspect_file(&self, how: Inspect, gives_up: bool) -> Result<Vec<Finding>> {
         let file = self.child.open(Access::Read)?;
-        let mut stored = survey(&*file, &*self.codec()?)?;
+        let mut stored = self.survey(&*file)?;
+        if let Some(error) = stored.notes_error {
+            return Err(error);
+        }
         let whole = stored.codec.is_none() && stored.is_damaged();
         let mut findings = Vec::new();
         if whole {
@@ -70,8 +79,15 @@ impl ContentNode {
             Some(codec) => scan(&*file, &**codec, layout::blocks(stored.size))?,
             None => Runs::new(),
         };
+        // With a spoilt header, the rest of block 0 may authenticate all the same.
+        if stored.is_headless && runs.first().is_none_or(|(run, _)| run.start > 0) {
+            findings.push(Finding::damage("the header is spoilt").at(0..layout::start(1)));
+        }
         for (run, page) in &runs {
             let (problem, end) = match page {
+                Page::Zero if run.start > 0 && stored.is_headless => {
+                    ("they are holes or have been zeroed, which only the first block could tell", run.end)
+                }
                 Page::Zero if run.start > 0 => ("they have been zeroed", run.end.min(stored.first_hole())),
                 _ => ("they fail authentication", run.end),
             };
@@ -79,7 +95,7 @@ impl ContentNode {
                 findings.push(Finding::damage(problem).at(layout::start(run.start)..layout::start(end)));
             }
         }
-        if stored.is_damaged() && !whole {
+        if stored.claimed > stored.size && !whole {
             findings.push(
                 Finding::damage("the end of the file is missing or spoilt").at(stored.size..stored.claimed),
             );
@@ -93,7 +109,7 @@ impl ContentNode {
                 }
                 findings.iter_mut().for_each(|finding| finding.repair = Some(done.clone()));
             }
-        } else if stored.len != layout::stored_len(stored.size) || stored.seal.len < stored.size {
+        } else if !stored.is_clean() {
             let mut finding = Finding::notice("it was not closed cleanly, so its last writes may be missing");
             if how == Inspect::Repair {
                 finding.repair = Some(self.close_cleanly(&*file, &stored)?);
@@ -106,8 +122,8 @@ impl ContentNode {
     /// What can be had of a file that does not open: its blocks may still be authentic under what is left of its header.
     fn salvage(&self, file: &dyn File, stored: Survey) -> Result<Survey> {
         let mut first = Pages::new(PAGE);
-        read_pages(file, 0, &mut first)?;
-        for codec in self.codec()?.guess(&block::header(&first)) {
+        read_or_spoil(file, 0, &mut first)?;
+        for codec in guesses(file, &*self.codec()?, &first, stored.len)? {
             let size = search_back(file, 0..stored.len / PAGE_LEN, |index, page| {
                 match block::open(&*codec, index, page) {
                     Page::Authentic(len) => Some(layout::start(index) + len as u64),
@@ -139,12 +155,9 @@ fn scan(file: &dyn File, codec: &dyn FileCodec, blocks: u64) -> Result<Runs> {
         let mut states = vec![Page::Zero; (next - from) as usize];
         pool::each(batches(from..next).zip(states.chunks_mut(BATCH as usize)), |(from, states)| {
             let mut pages = Pages::new(states.len() * PAGE);
-            let all_read = read_pages(file, from, &mut pages).is_ok();
+            read_or_spoil(file, from, &mut pages)?;
             for ((index, page), state) in (from..).zip(pages.chunks_mut(PAGE)).zip(states) {
-                *state = match if all_read { Ok(()) } else { read_pages(file, index, page) } {
-                    Err(error) if error.is(Errno::IO) => Page::Spoilt,
-                    read => read.map(|()| open_any(file, codec, index, page))?,
-                };
+                *state = open_any(file, codec, index, page);
             }
             Ok(())
         })?;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use super::FileCodec;
 use super::node::ContentNode;
-use super::survey::{is_authentic, survey};
+use super::scan::is_authentic;
 use crate::{Access, Inspect, Judge, Kind, Node, Result};
 
 pub(super) struct Authenticity<'a> {
@@ -15,9 +15,7 @@ pub(super) struct Authenticity<'a> {
 impl ContentNode {
     pub(super) fn authenticity(&self, how: Inspect) -> Result<Authenticity<'_>> {
         let codec = match self.kind() {
-            Kind::File if how != Inspect::Glance => {
-                survey(&*self.child.open(Access::Read)?, &*self.codec()?)?.codec
-            }
+            Kind::File if how != Inspect::Glance => self.survey(&*self.child.open(Access::Read)?)?.codec,
             _ => None,
         };
         Ok(Authenticity { node: self, codec })

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::node::ContentNode;
 use super::{BlockCodec, Covered, HEADER_LEN};
 use crate::names::Directory;
-use crate::{Access, Cover, Errno, Found, KeyId, Kind, Node, Result, SetXattr, downcast, tree};
+use crate::{Access, Cover, Errno, Found, KeyId, Kind, Node, Ply, Result, SetXattr, downcast, tree};
 
 impl ContentNode {
     pub(super) fn cover(&self) -> Cover {
@@ -46,16 +46,35 @@ impl ContentNode {
         Directory::of(&*self.unlocked()?.child).map(Directory::new_cover).transpose()
     }
 
-    /// One of the adapter's own directories in the child. Each key has its own.
     pub(super) fn own(&self, key: KeyId, name: &str, access: Access) -> Result<Arc<dyn Node>> {
-        let private = self.content.child.private(access)?;
-        let for_key = Directory::of(&*private).map(|private| private.only_for(key));
-        tree::subdirectory(&*for_key.unwrap_or(private), name, access)
+        own_directory(&*self.content.child, key, name, access)
     }
+}
+
+/// One of the adapter's own directories in the child. Each key has its own.
+pub(super) fn own_directory(
+    child: &dyn Ply,
+    key: KeyId,
+    name: &str,
+    access: Access,
+) -> Result<Arc<dyn Node>> {
+    let private = child.private(access)?;
+    let for_key = Directory::of(&*private).map(|private| private.only_for(key));
+    tree::subdirectory(&*for_key.unwrap_or(private), name, access)
 }
 
 #[doc(hidden)]
 impl Covered {
+    /// To be called once keys have been added. Starts to recover the files that a crash left in flight.
+    pub fn keys_added(&self) {
+        self.content.start_recovery();
+    }
+
+    /// To be called while a key that is about to go can still reach its notes.
+    pub fn key_leaving(&self) {
+        self.content.end_periods(false);
+    }
+
     /// Takes a key out of the ring, and wipes all that was derived from it. Files that are open under it are
     /// synced and sealed first, and then give `ENOKEY`.
     pub fn remove_key(&self, key: KeyId) {
@@ -67,7 +86,6 @@ impl Covered {
                 .filter(|node| node.key().is_ok_and(|own| own == key))
                 .collect::<Vec<_>>()
         };
-        self.content.sealer.drain();
         let before = under_key();
         before.iter().filter_map(|node| node.open_file()).for_each(|open| open.finish_now());
         self.content.ring.remove(key);

@@ -1,5 +1,6 @@
 //! Where a file's bytes lie among its blocks.
 
+use super::block::ID_LEN;
 use crate::PAGE;
 
 /// The length of the clear header at the start of block 0.
@@ -47,12 +48,21 @@ pub(super) fn stored_len(size: u64) -> u64 {
     }
 }
 
+/// The same for a file with a spare id, which lies in that excess. A last payload that is too short for it is
+/// counted from the greatest payload on.
+pub(super) fn stored_len_with_spare(size: u64) -> u64 {
+    let len = stored_len(size);
+    if len % PAGE_LEN < ID_LEN as u64 { len + PAYLOAD } else { len }
+}
+
 /// The size that a stored length tells, if it tells one.
 pub(super) fn told_size(stored_len: u64) -> Option<u64> {
     if stored_len == 0 {
         return Some(0);
     }
     let (last, len) = ((stored_len / PAGE_LEN).checked_sub(1)?, stored_len % PAGE_LEN);
+    let is_spare = last > 0 && (PAYLOAD + 1..PAYLOAD + ID_LEN as u64).contains(&len);
+    let len = if is_spare { len - PAYLOAD } else { len };
     (1..=capacity(last) as u64).contains(&len).then(|| start(last) + len)
 }
 
@@ -64,10 +74,11 @@ mod tests {
     fn the_stored_length_tells_the_size() {
         for size in (0..20_000).chain(SIZE_MAX - 9000..=SIZE_MAX) {
             assert_eq!(told_size(stored_len(size)), Some(size));
+            assert!(blocks(size) < 2 || told_size(stored_len_with_spare(size)) == Some(size));
             assert!(i64::try_from(stored_len(size)).is_ok());
             assert!((start(block_of(size))..start(block_of(size) + 1)).contains(&size));
         }
-        assert_eq!([1, 4095, 4096, 4096 + 4017, 8192, 8192 + 4065].map(told_size), [None; 6]);
+        assert_eq!([1, 4095, 4096, 4096 + 4017, 8192, 8192 + 4080].map(told_size), [None; 6]);
         assert_eq!((capacity(0), capacity(1)), (4016, 4064));
     }
 }

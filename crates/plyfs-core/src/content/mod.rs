@@ -1,22 +1,30 @@
 //! The adapter for a ply that changes content: that of files, symlinks and extended attributes.
 //!
 //! It assumes that the child writes an aligned page of 4096 bytes whole or not at all, and keeps no order
-//! among unsynced writes in a power cut. A block is exactly one such page, so it is always its old or its new
-//! self, with no journal. `docs/format.md` gives the layout and argues the order of writes.
+//! among unsynced writes in a power cut, except that it empties a file in one step, before what is written next.
+//! A block is exactly one such page, so it is always its old or its new self, with no journal. `docs/format.md`
+//! gives the layout and argues the order of writes.
 
 mod block;
-mod close;
+mod durability;
+mod finish;
 mod gaps;
 mod handle;
+mod headless;
 mod inspect;
 mod judge;
 mod keys;
 mod layout;
 mod lost;
 mod node;
+mod note;
+mod notes;
 mod read;
+mod recovery;
 mod repair;
-mod sealer;
+mod scan;
+mod settler;
+mod spare;
 mod state;
 mod survey;
 mod symlink;
@@ -24,14 +32,16 @@ mod write;
 mod xattr;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use self::keys::own_directory;
 pub use self::layout::{HEADER_LEN, NONCE_LEN, TAG_LEN};
 use self::lost::LostSyncs;
 use self::node::ContentNode;
-use self::sealer::Sealer;
-use crate::{Access, Node, NodeTable, Ply, Result, Ring};
+use self::notes::Notes;
+use self::recovery::Recovery;
+use self::settler::Settler;
+use crate::{Access, Errno, Error, Node, NodeTable, Ply, Result, Ring};
 
 /// What a ply supplies to have its content changed.
 pub trait BlockCodec: Send + Sync {
@@ -56,10 +66,11 @@ pub trait BlockCodec: Send + Sync {
 
 /// Seals the blocks of one file. A *frame* is [`NONCE_LEN`] bytes, a body, and [`TAG_LEN`] bytes.
 pub trait FileCodec: Send + Sync {
-    /// What to store in front of the first frame.
+    /// What to store in front of the first frame. Its last 16 bytes should be enough for [`BlockCodec::guess`].
     fn header(&self) -> &[u8; HEADER_LEN];
 
-    /// Transforms the body in place, and fills in the rest of the frame.
+    /// Transforms the body in place, and fills in the tag. The frame starts with a fresh nonce, or with zeros if
+    /// the codec is repeatable. Keep that nonce: it is also what shows that a power cut took a new file's block 0.
     fn seal(&self, index: u64, frame: &mut [u8]);
 
     /// Restores the body in place, and says whether the frame is block `index` of this file.
@@ -86,27 +97,26 @@ pub trait ValueCodec: Send + Sync {
 
 /// The ply that shows the tree of `child` with the content that `codec` opens.
 ///
-/// A file that has grown is synced and sealed `seal_delay` after its last close, by a thread that runs only
-/// while there are such files. With no delay, closing does it.
-pub fn adapt(child: Arc<dyn Ply>, codec: Box<dyn BlockCodec>, seal_delay: Duration) -> Arc<dyn Ply> {
-    adapt_ring(child, Ring::single(codec), seal_delay)
+/// About every `period` while files grow, a thread settles the child, which ends their time in flight. With zero
+/// there is no thread, and only [`Ply::settle`] does that.
+pub fn adapt(child: Arc<dyn Ply>, codec: Box<dyn BlockCodec>, period: Duration) -> Arc<dyn Ply> {
+    let ply = adapt_ring(child, Ring::single(codec), period);
+    ply.keys_added();
+    ply
 }
 
 /// The same with many keys. Directly over a names adapter whose ring has the same keys, each node is under the key
 /// of its name.
-pub fn adapt_ring(
-    child: Arc<dyn Ply>,
-    ring: Arc<Ring<dyn BlockCodec>>,
-    seal_delay: Duration,
-) -> Arc<Covered> {
+pub fn adapt_ring(child: Arc<dyn Ply>, ring: Arc<Ring<dyn BlockCodec>>, period: Duration) -> Arc<Covered> {
     let root = child.root();
-    let content = Arc::new(Content {
+    let content = Arc::new_cyclic(|this| Content {
+        notes: Notes::new(child.clone(), ring.clone()),
         child,
         ring,
         nodes: NodeTable::default(),
-        sealer: Sealer::new(seal_delay),
+        settler: Settler::new(this.clone(), period),
+        recovery: Recovery::default(),
         lost_syncs: LostSyncs::default(),
-        settles: AtomicU64::new(0),
     });
     Arc::new(Covered { root: content.wrap(root), content })
 }
@@ -116,16 +126,32 @@ struct Content {
     child: Arc<dyn Ply>,
     ring: Arc<Ring<dyn BlockCodec>>,
     nodes: NodeTable<ContentNode>,
-    sealer: Arc<Sealer>,
+    notes: Notes,
+    settler: Settler,
+    recovery: Recovery,
     lost_syncs: LostSyncs,
-    /// How often the ply has been settled, which is a sync of every open file too.
-    settles: AtomicU64,
 }
 
 impl Content {
     fn wrap(self: &Arc<Self>, child: Arc<dyn Node>) -> Arc<ContentNode> {
         self.nodes.intern(child, |this, child| ContentNode::new(self.clone(), this.clone(), child))
     }
+
+    fn private(self: &Arc<Self>, access: Access) -> Result<Arc<dyn Node>> {
+        Ok(self.wrap(own_directory(&*self.child, self.ring.first()?, "content", access)?))
+    }
+}
+
+impl Drop for Content {
+    fn drop(&mut self) {
+        self.end_periods(false);
+    }
+}
+
+/// Fills `bytes` from the kernel, which reseeds when a virtual machine is resumed. A generator in the process would
+/// give two copies of that machine the same nonces.
+fn random(bytes: &mut [u8]) -> Result<()> {
+    getrandom::fill(bytes).map_err(|error| Error::new(Errno::IO, format!("cannot get random bytes: {error}")))
 }
 
 /// The ply that [`adapt_ring`] makes. Its methods take its own nodes.
@@ -140,12 +166,16 @@ impl Ply for Covered {
     }
 
     fn private(&self, access: Access) -> Result<Arc<dyn Node>> {
-        Ok(self.content.wrap(self.root.own(self.root.key()?, "content", access)?))
+        self.root.key().and_then(|_| self.content.private(access))
     }
 
     fn settle(&self) -> Result<()> {
-        self.content.settles.fetch_add(1, Ordering::SeqCst);
-        self.content.sealer.drain();
-        self.content.child.settle().and(self.content.lost_syncs.report_all())
+        self.content.settle().and(self.content.lost_syncs.report_all())
+    }
+}
+
+impl Drop for Covered {
+    fn drop(&mut self) {
+        self.content.settler.stop();
     }
 }

@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 
 use super::handle::Handle;
 use super::state::OpenFile;
-use super::survey::{Survey, survey};
+use super::survey::Survey;
 use super::xattr::Stored;
 use super::{Content, layout};
 use crate::names::Directory;
 use crate::{
-    Access, Attr, Cover, DirEntry, Errno, File, Finding, Found, Inspect, Judge, Kind, NewNode, Node, Rename,
-    Result, SetAttr, SetXattr, Space, downcast,
+    Access, Attr, Cover, DirEntry, File, Finding, Found, Inspect, Judge, Kind, NewNode, Node, Rename, Result,
+    SetAttr, SetXattr, Space, downcast,
 };
 
 pub(super) struct ContentNode {
@@ -69,7 +69,7 @@ impl ContentNode {
             Some(open) => open,
             None => {
                 let file = self.child.open(access)?;
-                let stored = survey(&*file, &*self.codec()?)?;
+                let stored = self.survey(&*file)?;
                 OpenFile::new(self.arc(), file, access, stored)
             }
         };
@@ -83,7 +83,7 @@ impl ContentNode {
         Handle::new(open, access)
     }
 
-    /// Gets the child's attributes from `call`, which never overlaps the housekeeping of an open file.
+    /// Gets the child's attributes from `call`, which comes after the housekeeping of an open file.
     fn attr_from(&self, call: impl FnOnce() -> Result<Attr>) -> Result<Attr> {
         let slot = self.open.lock();
         let Some(open) = slot.upgrade() else {
@@ -92,7 +92,7 @@ impl ContentNode {
             return Ok(self.translate(attr));
         };
         drop(slot);
-        let state = open.shared()?;
+        let state = open.finished()?;
         let attr = call()?;
         if state.writers == 0 && attr.size != state.stored.len {
             drop(state);
@@ -115,7 +115,10 @@ impl ContentNode {
                     .filter(|&(len, _)| len == attr.size)
                     .map(|(_, size)| size);
                 let opened = || self.handle(Access::Read).and_then(|file| file.len()).ok();
-                corrected.or_else(|| layout::told_size(attr.size)).or_else(opened)
+                let told = layout::told_size(attr.size);
+                // After a power cut a stored length may tell too much, and a program that maps the file would die.
+                let trusted = told.filter(|&size| size == 0 || !self.content.notes.needs_recovery());
+                corrected.or(trusted).or_else(opened).or(told)
             }
             Kind::Symlink => self.target_len(attr.size).or_else(|| Some(self.read_link().ok()?.len() as u64)),
             _ => None,
@@ -137,14 +140,6 @@ impl ContentNode {
     fn found(&self, (child, cover): (Found, Option<Cover>)) -> Result<Found> {
         let node = self.wrap(child.node, cover);
         Ok(Found { attr: node.current(child.attr)?, node })
-    }
-
-    /// A file that waits for its seal is still open, and network stores keep a placeholder for such a file.
-    fn needing_empty(&self, call: impl Fn() -> Result<()>) -> Result<()> {
-        match call() {
-            Err(error) if error.is(Errno::NOTEMPTY) && self.content.sealer.drain() => call(),
-            done => done,
-        }
     }
 }
 
@@ -199,10 +194,11 @@ impl Node for ContentNode {
 
     fn link(&self, name: &OsStr, node: &dyn Node) -> Result<Attr> {
         let node = downcast::<Self>(node)?;
-        node.current(match Directory::of(&*self.unlocked()?.child) {
+        let link = || match Directory::of(&*self.unlocked()?.child) {
             Some(directory) => directory.link_covered(name, &*node.child, node.cover()),
             None => self.child.link(name, &*node.child),
-        }?)
+        };
+        node.current(self.content.recovery.moving(&[(self, name)], link)?)
     }
 
     fn unlink(&self, name: &OsStr) -> Result<()> {
@@ -210,12 +206,13 @@ impl Node for ContentNode {
     }
 
     fn rmdir(&self, name: &OsStr) -> Result<()> {
-        self.unlocked()?.needing_empty(|| self.child.rmdir(name))
+        self.unlocked()?.child.rmdir(name)
     }
 
     fn rename(&self, name: &OsStr, directory: &dyn Node, new_name: &OsStr, how: Rename) -> Result<()> {
         let directory = downcast::<Self>(directory)?;
-        self.unlocked()?.needing_empty(|| self.child.rename(name, &*directory.child, new_name, how))
+        let rename = || self.unlocked()?.child.rename(name, &*directory.child, new_name, how);
+        self.content.recovery.moving(&[(directory, new_name), (self, name)], rename)
     }
 
     fn read_link(&self) -> Result<OsString> {

@@ -2,8 +2,8 @@
 
 use super::block::{self, Page};
 use super::layout::{self, PAGE_LEN};
+use super::scan::{BATCH, UNREADABLE, batches, open_any, read_or_spoil};
 use super::state::State;
-use super::survey::{BATCH, batches, open_any, read_pages};
 use crate::{Error, PAGE, Pages, Result, Seek, pool};
 
 impl State {
@@ -31,7 +31,7 @@ impl State {
     fn read_batch(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let (first, end) = (layout::block_of(offset), offset + buffer.len() as u64);
         let (mut pages, mut at) = (Pages::new((layout::blocks(end) - first) as usize * PAGE), offset);
-        read_pages(&*self.file, first, &mut pages)?;
+        read_or_spoil(&*self.file, first, &mut pages)?;
         for (index, page) in (first..).zip(pages.chunks_mut(PAGE)) {
             self.open_page(index, page)?;
             let part = &block::payload(index, page)[(at - layout::start(index)) as usize..];
@@ -45,10 +45,19 @@ impl State {
     /// Opens a page that has been read. A hole stays as it is, all zeros.
     fn open_page(&self, index: u64, page: &mut [u8]) -> Result<()> {
         let Some(codec) = &self.stored.codec else { return Err(self.stored.damage()) };
+        let is_unreadable = page.starts_with(&[UNREADABLE; 32]);
         let problem = match open_any(&*self.file, &**codec, index, page) {
+            _ if index == 0 && self.stored.is_headless => "are spoilt, or belong to another file",
             Page::Authentic(_) => return Ok(()),
             Page::Zero if self.may_be_hole(index) => return Ok(()),
-            Page::Zero => "have been zeroed",
+            Page::Zero => match &self.stored.notes_error {
+                Some(error) => return Err(error.clone()),
+                None if self.stored.is_headless => {
+                    "may have been zeroed, which only the first block could tell"
+                }
+                None => "have been zeroed",
+            },
+            Page::Spoilt if is_unreadable => "cannot be read from the store",
             Page::Spoilt => "fail authentication",
         };
         Err(Error::damage(format!(
@@ -68,25 +77,27 @@ impl State {
             page.fill(0);
             return Ok(());
         }
-        read_pages(&*self.file, index, page)?;
+        read_or_spoil(&*self.file, index, page)?;
         self.open_page(index, page)
     }
 
-    /// A hole where none may be counts as data, so that a copy reads it and meets the error.
+    /// A hole where none may be counts as data, so that a copy reads it and meets the error. Without block 0 a copy
+    /// meets one there, and need not read through holes of any size.
     pub(super) fn seek(&self, offset: u64, what: Seek) -> Result<Option<u64>> {
         let size = self.stored.reported_size();
         if offset >= size {
             return Ok(None);
         }
         let (index, last) = (layout::block_of(offset), layout::blocks(self.stored.size).saturating_sub(1));
+        let first_hole = if self.stored.is_headless { 1 } else { self.stored.first_hole() };
         let found = match what {
-            Seek::Data if self.may_be_hole(index) => {
+            Seek::Data if (first_hole..last).contains(&index) => {
                 let page = self.file.seek(index * PAGE_LEN, what)?.map_or(last, |at| at / PAGE_LEN);
                 layout::start(page.min(last))
             }
             Seek::Data => offset,
             Seek::Hole => {
-                let mut from = index.max(self.stored.first_hole());
+                let mut from = index.max(first_hole);
                 loop {
                     let hole = if from < last { self.file.seek(from * PAGE_LEN, what)? } else { None };
                     let Some(page) =

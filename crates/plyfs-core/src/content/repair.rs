@@ -8,11 +8,13 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use super::block::{self, Page, Seal};
+use super::block::{self, Nonce, Page, Seal};
 use super::inspect::Runs;
 use super::layout::{self, PAGE_LEN};
 use super::node::ContentNode;
-use super::survey::{Survey, read_pages};
+use super::scan::{is_local, read_or_spoil, read_pages};
+use super::spare;
+use super::survey::Survey;
 use crate::names::{Directory, RECOVERED};
 use crate::{
     Access, DirEntry, Errno, Error, File, Finding, KeyId, Kind, NewNode, Node, PAGE, Pages, Rename, Result,
@@ -102,9 +104,13 @@ impl ContentNode {
     /// Opening for writing cuts off a part-page, so one that holds anything is kept first.
     pub(super) fn close_cleanly(&self, file: &dyn File, stored: &Survey) -> Result<String> {
         let (last, mut rest) = (stored.len / PAGE_LEN, [0; PAGE]);
-        file.read_at(last * PAGE_LEN, &mut rest)?;
+        match file.read_at(last * PAGE_LEN, &mut rest) {
+            Err(error) if !is_local(&error) => return Err(error),
+            Err(_) => rest.fill(0),
+            Ok(_) => {}
+        }
         let mut done = String::from("closed it");
-        if !is_zero(&rest) {
+        if !is_zero(&rest[if stored.has_spare { block::ID_LEN } else { 0 }..]) {
             let (kept, copy) = self.quarantine()?;
             copy_pages(file, &*copy, 0..1)?;
             copy_pages(file, &*copy, last..last + 1)?;
@@ -128,7 +134,7 @@ impl ContentNode {
 
         if let Some(codec) = &stored.codec {
             let mut page = Pages::new(PAGE);
-            read_pages(&*file, 0, &mut page)?;
+            read_or_spoil(&*file, 0, &mut page)?;
             let len = match block::open(&**codec, 0, &mut page) {
                 Page::Authentic(len) => len,
                 _ => {
@@ -139,7 +145,16 @@ impl ContentNode {
             // The seal may only cover what is durable.
             file.sync(false)?;
             let holes = runs.iter().any(|(run, _)| run.end > 1);
-            block::seal(&**codec, 0, &mut page, len, Seal { len: stored.size, holes });
+            let mut nonce = [Nonce::default()];
+            block::draw_nonces(&**codec, 0, &mut nonce, None)?;
+            block::seal(
+                &**codec,
+                0,
+                &mut page,
+                len,
+                Seal { len: stored.size, holes, pending: None },
+                &nonce[0],
+            );
             file.write_at(0, &page)?;
             file.sync(false)?;
             page.fill(0);
@@ -148,7 +163,12 @@ impl ContentNode {
             }
         }
         file.set_len(blocks * PAGE_LEN)?;
-        file.set_len(layout::stored_len(stored.size))?;
+        match stored.codec.as_deref().filter(|codec| spare::is_due(*codec, stored.size)) {
+            Some(codec) => {
+                spare::write(&*file, codec, stored.size, layout::stored_len_with_spare(stored.size))?
+            }
+            None => file.set_len(layout::stored_len(stored.size))?,
+        }
         self.child.set_attr(&before.unnoticed())?;
         file.sync(true)?;
         self.resurvey()?;

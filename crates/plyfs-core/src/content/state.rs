@@ -1,14 +1,16 @@
 //! What is known of an open file. All its handles share one of these.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use super::block::ID_LEN;
 use super::gaps::Gaps;
 use super::layout::{self, PAGE_LEN};
 use super::node::ContentNode;
-use super::survey::{Survey, survey};
+use super::note::Period;
+use super::scan::is_local;
+use super::survey::Survey;
 use crate::{Access, Error, File, PAGE, Result, is_zero};
 
 /// Reads and syncs share the lock and changes hold it alone, so no page changes during the file's sync.
@@ -22,16 +24,18 @@ pub(super) struct State {
     pub(super) stored: Survey,
     /// A change failed part-way, so `stored` must be read again.
     pub(super) in_doubt: bool,
-    /// How often the ply had been settled when the file was last empty, unless the file has been synced since.
-    pub(super) empty_at: Option<u64>,
-    /// Whether anything may be unsynced. At first it may, left by an earlier open.
-    pub(super) dirty: AtomicBool,
+    /// The period in which the file got its id, unless it has been synced since.
+    pub(super) born_in: Option<Period>,
+    /// The period of the last write beyond the seal.
+    pub(super) written_in: Option<Period>,
     /// The blocks above the seal that may be holes.
     pub(super) gaps: Gaps,
     /// The blocks that a write further on has passed over, whose payloads may be short.
     pub(super) passed: Gaps,
-    /// Whether anything has changed since the seal was last set, which may have done away with the last hole.
+    /// Whether anything has changed since the file was last finished.
     pub(super) changed: bool,
+    /// Whether the seal or the stored length may have to be brought up to date.
+    pub(super) is_unfinished: bool,
 }
 
 impl OpenFile {
@@ -48,11 +52,12 @@ impl OpenFile {
             writers: 0,
             stored: Survey::default(),
             in_doubt: false,
-            empty_at: None,
-            dirty: AtomicBool::new(true),
+            born_in: None,
+            written_in: None,
             gaps: Gaps::default(),
             passed: Gaps::default(),
             changed: false,
+            is_unfinished: false,
         };
         state.adopt(stored);
         Arc::new(Self(RwLock::new(state)))
@@ -73,7 +78,7 @@ impl OpenFile {
             return Ok(());
         }
         let mut state = self.0.write();
-        (state.in_doubt, state.empty_at, *state.dirty.get_mut()) = (true, None, true);
+        (state.in_doubt, state.born_in) = (true, None);
         Ok(())
     }
 
@@ -86,25 +91,31 @@ impl OpenFile {
     pub(super) fn alone(&self) -> Result<RwLockWriteGuard<'_, State>> {
         let mut state = self.0.write();
         if state.in_doubt {
-            let stored = survey(&*state.file, &*state.node.codec()?)?;
+            let stored = state.node.survey(&*state.file)?;
             state.adopt(stored);
         }
         Ok(state)
     }
+
+    /// The same, for a change. Only the notes can tell whether the file's seal may be built on.
+    pub(super) fn changeable(&self) -> Result<RwLockWriteGuard<'_, State>> {
+        let mut state = self.alone()?;
+        if state.stored.notes_error.is_some() {
+            let stored = state.node.survey(&*state.file)?;
+            state.adopt(stored);
+        }
+        state.stored.notes_error.clone().map_or(Ok(state), Err)
+    }
 }
 
 impl State {
-    pub(super) fn is_outdated(&self) -> Result<bool> {
+    fn is_outdated(&self) -> Result<bool> {
         let facts = |stored: &Survey| {
-            (
-                stored.len,
-                stored.size,
-                stored.claimed,
-                stored.seal,
-                stored.codec.as_ref().map(|codec| *codec.header()),
-            )
+            let header = stored.codec.as_ref().map(|codec| *codec.header());
+            let seal = (stored.seal.len, stored.seal.holes, stored.torn, stored.is_headless);
+            (stored.len, stored.size, stored.claimed, stored.has_spare, seal, header)
         };
-        Ok(self.writers == 0 && facts(&survey(&*self.file, &*self.node.codec()?)?) != facts(&self.stored))
+        Ok(self.writers == 0 && facts(&self.node.survey(&*self.file)?) != facts(&self.stored))
     }
 
     fn adopt(&mut self, stored: Survey) {
@@ -113,22 +124,13 @@ impl State {
             layout::blocks(stored.seal.len.min(stored.size))..layout::blocks(stored.size).saturating_sub(1),
         );
         self.node.remember(&stored);
-        (self.stored, self.in_doubt) = (stored, false);
-    }
-
-    pub(super) fn settles(&self) -> u64 {
-        self.node.content.settles.load(Ordering::SeqCst)
-    }
-
-    /// Whether the file has been empty and nothing has been synced since, so a power cut has nothing to spare.
-    pub(super) fn is_fresh(&self) -> bool {
-        self.empty_at == Some(self.settles())
+        (self.stored, self.in_doubt, self.written_in) = (stored, false, None);
     }
 
     /// Runs a change to the stored file, which keeps `stored` true only if it succeeds.
     pub(super) fn change(&mut self, call: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let result = call(self);
-        (*self.dirty.get_mut(), self.changed) = (true, true);
+        (self.changed, self.is_unfinished) = (true, true);
         self.in_doubt |= result.is_err();
         result
     }
@@ -145,47 +147,34 @@ impl State {
         result
     }
 
-    /// Makes earlier writes durable before later ones, where a power cut could otherwise lose synced bytes.
-    pub(super) fn barrier(&self) -> Result<()> {
-        if self.is_fresh() {
-            return Ok(());
-        }
-        self.file
-            .sync(false)
-            .inspect_err(|error| self.node.content.lost_syncs.add(&self.node.child, error))?;
-        self.dirty.store(false, Ordering::Relaxed);
-        Ok(())
-    }
-
     pub(super) fn cut(&mut self, stored_len: u64) -> Result<()> {
         self.file.set_len(stored_len)?;
+        self.stored.has_spare &= stored_len > layout::blocks(self.stored.size) * PAGE_LEN;
         self.stored.len = stored_len;
+        if stored_len == 0 {
+            (self.stored, self.gaps, self.written_in) = (Survey::default(), Gaps::default(), None);
+        }
         Ok(())
     }
 
     /// Clears away what a crash left after the last block, before a write could bring it inside the file.
     pub(super) fn prepare_to_write(&mut self) -> Result<()> {
+        self.is_unfinished = true;
         if self.stored.is_damaged() || self.stored.len == 0 {
             return Ok(());
         }
         let edge = layout::blocks(self.stored.size) * PAGE_LEN;
-        if self.stored.len == layout::stored_len(self.stored.size) {
+        if layout::told_size(self.stored.len) == Some(self.stored.size) {
             let mut rest = [0; PAGE];
             match self.file.read_at(edge, &mut rest) {
                 // The child will go on refusing that page until it is overwritten, so it cannot pass for data.
                 Err(error) if error.is_damage() => return Ok(()),
-                Err(error) => return Err(error),
-                Ok(_) if is_zero(&rest) => return Ok(()),
-                Ok(_) => {}
+                Err(error) if !is_local(&error) => return Err(error),
+                Ok(_) if is_zero(&rest[if self.stored.has_spare { ID_LEN } else { 0 }..]) => return Ok(()),
+                _ => {}
             }
         }
-        let cut = self.unnoticed(|state| {
-            state.cut(edge)?;
-            if edge == 0 {
-                state.stored = Survey::default();
-            }
-            state.barrier()
-        });
+        let cut = self.unnoticed(|state| state.cut(edge).and_then(|()| state.barrier()));
         if cut.as_ref().is_err_and(Error::is_damage) {
             // It must still open, so that it can be emptied.
             (self.stored, self.in_doubt) = (Survey::unreadable(self.stored.len), false);

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::block::{self, Seal};
-use super::gaps::Gaps;
+use super::block::{self, Nonce, Pending, Seal};
 use super::layout::{self, PAGE_LEN, SIZE_MAX};
+use super::scan::{BATCH, WINDOW, batches};
+use super::spare;
 use super::state::State;
-use super::survey::{BATCH, Survey, WINDOW, batches};
 use crate::{Errno, PAGE, Pages, Result, pool};
 
 /// How much of block `index` a file of this size fills.
@@ -36,20 +36,32 @@ impl State {
         size: u64,
         fill: impl Fn(&Self, u64, &mut [u8]) -> Result<()> + Sync,
     ) -> Result<()> {
+        let after = first + (pages.len() / PAGE) as u64;
+        let mark = if after > 1 { self.cover_first_block()? } else { None };
         let Some(codec) = &self.stored.codec else { return Err(self.stored.damage()) };
         if first == 0 {
             // A page is written whole, so it can vouch for its own payload at once.
             self.stored.seal.len = self.stored.seal.len.max(filled(0, size) as u64);
         }
-        let after = first + (pages.len() / PAGE) as u64;
         pool::each(batches(first..after).zip(pages.chunks_mut(BATCH as usize * PAGE)), |(from, pages)| {
-            for (index, page) in (from..).zip(pages.chunks_mut(PAGE)) {
+            let nonces = &mut [Nonce::default(); BATCH as usize][..pages.len() / PAGE];
+            block::draw_nonces(&**codec, from, nonces, mark)?;
+            for ((index, page), nonce) in (from..).zip(pages.chunks_mut(PAGE)).zip(&*nonces) {
                 fill(self, index, page)?;
-                block::seal(&**codec, index, page, filled(index, size), self.stored.seal);
+                block::seal(&**codec, index, page, filled(index, size), self.stored.seal, nonce);
             }
             Ok(())
         })?;
         self.file.write_at(first * PAGE_LEN, pages)?;
+        if first == 0 {
+            self.stored.unconfirmed =
+                self.stored.seal.pending.map(|pending| (pending.period, block::stamp(pages)));
+            self.stored.torn = None;
+        }
+        // What is durable of a hole that has been filled is still the hole.
+        if let Some(hole) = self.gaps.first_in(first..after) {
+            self.stored.durable = self.stored.durable.map(|durable| durable.min(layout::start(hole)));
+        }
         self.stored.len = self.stored.len.max(after * PAGE_LEN);
         self.gaps.remove(first..after);
         self.passed.remove(first..after);
@@ -72,13 +84,26 @@ impl State {
         self.refuse_damage()?;
         let (first, after) = (layout::block_of(offset), layout::blocks(end));
         let (old_blocks, size) = (layout::blocks(self.stored.size), self.stored.size.max(end));
+        let (content, is_new) = (self.node.content.clone(), self.stored.codec.is_none());
+        if is_new {
+            self.stored.codec = Some(self.node.codec()?.create());
+        }
+        // The period cannot end before these pages have been written.
+        let period = if end > self.stored.seal.len { self.enter(&content) } else { None };
         self.change(|state| {
-            if state.stored.codec.is_none() {
-                state.stored.codec = Some(state.node.codec()?.create());
-                state.empty_at = Some(state.settles());
-                if first > 0 {
+            if end > state.stored.seal.len {
+                state.written_in = period.as_deref().copied();
+            }
+            if is_new {
+                state.born_in = state.written_in;
+                state.stored.seal.pending = state.born_in.map(|period| Pending { period, blocks: 0 });
+                // Without a period, block 0 has to be durable before any other.
+                if first > 0 || (after > 1 && state.born_in.is_none()) {
                     state.put(0, &mut Pages::zeroed(PAGE), 0)?;
                 }
+            }
+            if after > old_blocks && std::mem::take(&mut state.stored.has_spare) && first > old_blocks {
+                spare::erase(&*state.file, old_blocks)?;
             }
             let fill = |state: &Self, index, page: &mut [u8]| {
                 let at = offset.max(layout::start(index));
@@ -113,26 +138,24 @@ impl State {
 
     pub(super) fn set_len(&mut self, size: u64) -> Result<()> {
         if size == 0 {
-            self.change(|state| {
-                state.cut(0)?;
-                (state.stored, state.gaps) = (Survey::default(), Gaps::default());
-                Ok(())
-            })
+            self.change(|state| state.cut(0))
+        } else if self.stored.is_headless {
+            Err(self.stored.damage())
         } else if size > self.stored.size {
             self.write(size - 1, &[0])
         } else if size < self.stored.reported_size() {
-            self.change(|state| state.shrink(size))
+            self.ordered(|state, barrier| state.shrink(size, barrier))
         } else {
             Ok(())
         }
     }
 
-    fn shrink(&mut self, size: u64) -> Result<()> {
+    fn shrink(&mut self, size: u64, barrier: fn(&mut Self) -> Result<()>) -> Result<()> {
         let last = layout::blocks(size) - 1;
         let mut kept = Pages::new(PAGE);
         self.load(last, &mut kept)?;
         let lowered = Seal { len: self.stored.seal.len.min(size), ..self.stored.seal };
-        if lowered != self.stored.seal {
+        if lowered != self.stored.seal || self.stored.torn.is_some() {
             self.put_seal(lowered)?;
         }
         // The new last block may be a hole, or short. After the cut it alone tells the size.
@@ -142,10 +165,11 @@ impl State {
             self.put(last, &mut unshortened, self.stored.size)?;
         }
         // A cut that outlived the lower seal would read as damage.
-        self.barrier()?;
+        barrier(self)?;
         self.cut((last + 1) * PAGE_LEN)?;
         block::payload(last, &mut kept)[filled(last, size)..].fill(0);
-        (self.stored.seal, self.stored.size, self.stored.claimed) = (lowered, size, 0);
+        (self.stored.seal.len, self.stored.size, self.stored.claimed) = (lowered.len, size, 0);
+        self.stored.durable = self.stored.durable.map(|durable| durable.min(size));
         self.gaps.remove(last..u64::MAX);
         self.put(last, &mut kept, size)
     }
@@ -162,12 +186,14 @@ impl State {
         if whole.is_empty() {
             return self.zero(offset..end);
         }
-        self.change(|state| {
-            if !state.stored.seal.holes && layout::start(whole.start) < state.stored.seal.len {
-                state.put_seal(Seal { holes: true, ..state.stored.seal })?;
+        self.ordered(|state, barrier| {
+            let seal = state.stored.seal;
+            let holes = seal.holes || layout::start(whole.start) < seal.len;
+            if holes != seal.holes || state.stored.torn.is_some() {
+                state.put_seal(Seal { holes, ..seal })?;
             }
             // The flag must be durable first, and so must the last block, or the hole could take the size with it.
-            state.barrier()?;
+            barrier(state)?;
             state.gaps.insert(whole.clone());
             state.file.punch_hole(whole.start * PAGE_LEN, (whole.end - whole.start) * PAGE_LEN)
         })?;

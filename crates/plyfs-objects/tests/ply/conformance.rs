@@ -42,7 +42,7 @@ fn made(shape: &Shape, stores: usize) -> Vec<Arc<Line>> {
 #[test]
 fn under_other_plies() {
     let mut encrypt = plyfs_plies::encrypt::Options::default();
-    encrypt.seal_delay = std::time::Duration::ZERO;
+    encrypt.settle_period = std::time::Duration::ZERO;
     for (shape, stores) in [
         (Shape::Mirror, 2),
         (Shape::Coded(plyfs_plies::erasure::scheme(2, 1)), 3),

@@ -1,15 +1,19 @@
 //! The codecs of one key, as the adapters want them.
 
-use plyfs_core::content::{self, BlockCodec, FileCodec, HEADER_LEN, ValueCodec};
+use plyfs_core::content::{BlockCodec, FileCodec, HEADER_LEN, ValueCodec};
 use plyfs_core::names::{DirId, NameCodec};
 use plyfs_core::{Error, Result};
 use plyfs_crypto::{CIPHERS, Cipher, FileKey, Header, Key, KeyId, NameKey, VALUE_OVERHEAD, ValueKey};
+use rand::Rng;
+use rand::rand_core::UnwrapErr;
+use rand::rngs::SysRng;
 
-/// A nonce or a file id. The generator is in user space, since a system call would cost as much as the cipher.
+/// A nonce or a file id. It comes from the kernel, which reseeds when a virtual machine is resumed. A generator in the
+/// process would give two copies of that machine the same.
 fn draw<const N: usize>(repeatable: bool) -> [u8; N] {
     let mut bytes = [0; N];
     if !repeatable {
-        rand::fill(&mut bytes);
+        UnwrapErr(SysRng).fill_bytes(&mut bytes);
     }
     bytes
 }
@@ -120,7 +124,7 @@ impl FileCodec for FileBlocks {
     }
 
     fn seal(&self, index: u64, frame: &mut [u8]) {
-        self.key.seal(index, draw::<{ content::NONCE_LEN }>(self.cipher.deterministic), frame);
+        self.key.seal(index, std::array::from_fn(|at| frame[at]), frame);
     }
 
     fn open(&self, index: u64, frame: &mut [u8]) -> bool {

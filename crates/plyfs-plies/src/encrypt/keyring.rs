@@ -50,7 +50,7 @@ impl Keyring {
     pub fn new(child: Arc<dyn Ply>, options: Options) -> Arc<Self> {
         let (names, blocks) = (Ring::new(options.transparent), Ring::new(options.transparent));
         let child = if options.names { names::adapt_ring(child, names.clone()) } else { child };
-        let ply = content::adapt_ring(child, blocks.clone(), options.seal_delay);
+        let ply = content::adapt_ring(child, blocks.clone(), options.settle_period);
         Arc::new(Self { ply, options, names, blocks, lists: Mutex::default() })
     }
 
@@ -60,6 +60,7 @@ impl Keyring {
         complete(false);
         let result = call(&mut lists);
         complete(!lists.all.is_empty() && lists.all.iter().all(|key| lists.held.contains(key)));
+        self.ply.keys_added();
         result
     }
 
@@ -85,6 +86,7 @@ impl Keyring {
         self.change(|Lists { held, .. }| {
             let had = held.extract_if(.., |held| *held == key).count() > 0;
             if had {
+                self.ply.key_leaving();
                 self.names.remove(key.id());
                 self.ply.remove_key(key.id());
             }

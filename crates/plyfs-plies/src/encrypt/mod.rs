@@ -22,8 +22,9 @@ pub struct Options {
     pub names: bool,
     /// Whether entries that the child holds in the clear are shown as they are. It needs encrypted names.
     pub transparent: bool,
-    /// How long after its last close a file that has grown is synced and sealed. With zero, closing does it.
-    pub seal_delay: Duration,
+    /// How often a thread makes the files that have grown durable, so that their seals bind. With zero there is no
+    /// thread, and only [`Ply::settle`] does that.
+    pub settle_period: Duration,
 }
 
 impl Default for Options {
@@ -32,13 +33,12 @@ impl Default for Options {
             cipher: Cipher::standard(),
             names: true,
             transparent: false,
-            seal_delay: Duration::from_secs(1),
+            settle_period: Duration::from_secs(30),
         }
     }
 }
 
-/// Encrypts all that goes to `child`, under its only key. After a `fork`, only one of the two processes may use
-/// such a ply or make another, unless it first reseeds [`rand::rng`].
+/// Encrypts all that goes to `child`, under its only key.
 pub fn over(child: Arc<dyn Ply>, key: &Key, options: Options) -> Arc<dyn Ply> {
     let keyring = Keyring::new(child, options);
     keyring.expect(&[key.fingerprint()]);

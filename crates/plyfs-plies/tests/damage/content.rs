@@ -8,15 +8,10 @@ use plyfs_testkit::{noise, seeds};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::{Volume, damage, entry, inspect, read};
+use crate::{Volume, damage, entry, inspect, read, start};
 
 const FILE_ID: Range<usize> = 16..32;
 const LONG_AGO: Time = Time { seconds: 1_000_000, nanos: 1 };
-
-/// The first byte of a block, by docs/format.md.
-fn start(block: usize) -> usize {
-    (block * 4064).saturating_sub(48)
-}
 
 fn page(index: usize) -> Range<usize> {
     index * PAGE..(index + 1) * PAGE
@@ -154,13 +149,13 @@ fn each_kind_of_damage_is_found_where_it_is() {
         ("moved", |t| t.stored.copy_within(page(5), page(6).start), start(6)..start(7)),
         ("foreign", |t| t.stored[page(7)].copy_from_slice(&t.other[page(7)]), start(7)..start(8)),
         ("zeroed", |t| t.stored[page(2).start..page(4).end].fill(0), start(2)..start(5)),
-        ("last changed", |t| t.stored[page(9).start] ^= 1, start(9)..start(10)),
+        ("last changed", |t| t.stored[page(9).start] ^= 1, start(9)..SIZE),
         ("last zeroed", |t| t.stored[page(9)].fill(0), start(9)..SIZE),
         ("cut at an edge", |t| t.stored.truncate(page(4).start), start(4)..SIZE),
         ("cut off an edge", |t| t.stored.truncate(page(4).start + 1000), start(4)..SIZE),
         ("cut after block 0", |t| t.stored.truncate(PAGE), start(1)..SIZE),
         ("a stub", |t| t.stored.truncate(100), 0..1),
-        ("block 0 changed", |t| t.stored[2000] ^= 1, 0..SIZE),
+        ("block 0 changed", |t| t.stored[2000] ^= 1, 0..start(1)),
         ("block 0 zeroed", |t| t.stored[page(0)].fill(0), 0..SIZE),
         ("junk appended", |t| t.stored.extend(noise(3, PAGE)), SIZE..start(11)),
     ];
@@ -173,6 +168,8 @@ fn each_kind_of_damage_is_found_where_it_is() {
                 trial.accept_foreign(7);
                 assert_eq!(trial.judge(), []);
             } else {
+                // Every file of a deterministic cipher has the same id.
+                let range = if cipher.deterministic && range == (0..SIZE) { 0..start(1) } else { range };
                 assert_eq!(trial.judge(), [range].map(|range| range.start as u64..range.end as u64));
             }
         }
@@ -195,7 +192,8 @@ fn every_byte_of_the_header_counts_and_only_the_file_id_is_vital() {
     for (at, size) in (0..32).flat_map(|at| [(at, 10), (at, 9000)]) {
         let mut trial = Trial::new(Cipher::standard(), size);
         trial.stored[at] ^= 3;
-        assert_eq!(trial.judge()[0], 0..size as u64, "byte {at}");
+        let lost = if FILE_ID.contains(&at) { size } else { size.min(start(1)) };
+        assert_eq!(trial.judge()[0], 0..lost as u64, "byte {at}");
     }
 }
 

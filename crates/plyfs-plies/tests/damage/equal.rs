@@ -1,7 +1,6 @@
 //! What the deterministic cipher shows a store, and the others do not: that two files are equal.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use plyfs_core::{Inspect, PAGE, Ply, is_zero, tree};
 use plyfs_crypto::{CIPHERS, Cipher, Key};
@@ -68,8 +67,7 @@ fn scribble(ply: &dyn Ply, dice: &mut StdRng) -> Vec<u8> {
 fn equal_files_are_stored_alike_however_they_were_written() {
     for seed in seeds(1500) {
         let mut dice = StdRng::seed_from_u64(seed);
-        let mut volume = Volume::new(Cipher::named("deterministic").unwrap(), false);
-        volume.options.seal_delay = Duration::from_secs(seed % 2);
+        let volume = Volume::new(Cipher::named("deterministic").unwrap(), false);
         let ply =
             encrypt::over(Arc::new(volume.store.clone()), &Key::filled(|key| key.fill(7)), volume.options);
         let model = scribble(&*ply, &mut dice);

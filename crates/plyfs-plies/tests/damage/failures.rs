@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use plyfs_core::{Access, Inspect, Ply, tree};
-use plyfs_crypto::Key;
+use plyfs_crypto::{Cipher, Key};
 use plyfs_plies::encrypt;
 use plyfs_testkit::{Machine, noise};
 
-use crate::{entry, names};
+use crate::{Volume, entry, names};
 
+/// With the cipher that syncs before it seals.
 fn open(machine: &Machine) -> Arc<dyn Ply> {
-    let mut options = encrypt::Options::default();
-    options.seal_delay = std::time::Duration::ZERO;
+    let options = Volume::new(Cipher::named("deterministic").unwrap(), true).options;
     encrypt::over(machine.stores().remove(0), &Key::filled(|key| key.fill(7)), options)
 }
 

@@ -1,10 +1,12 @@
 //! Damage to what the encrypt ply stores: what reads give, what an inspection finds, and what a repair keeps.
 
 mod content;
+mod durable;
 mod entries;
 mod equal;
 mod failures;
 mod keyring;
+mod sectors;
 
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
@@ -13,7 +15,7 @@ use std::time::Duration;
 use plyfs_core::{Access, Finding, Inspect, Node, Ply, Severity, tree};
 use plyfs_crypto::{Cipher, Key};
 use plyfs_plies::encrypt;
-use plyfs_testkit::MemoryStore;
+use plyfs_testkit::{Machine, MemoryStore};
 
 struct Volume {
     store: MemoryStore,
@@ -23,7 +25,7 @@ struct Volume {
 impl Volume {
     fn new(cipher: &'static Cipher, names: bool) -> Self {
         let mut options = encrypt::Options::default();
-        (options.cipher, options.names, options.seal_delay) = (cipher, names, Duration::ZERO);
+        (options.cipher, options.names, options.settle_period) = (cipher, names, Duration::ZERO);
         Self { store: MemoryStore::default(), options }
     }
 
@@ -43,6 +45,17 @@ impl Volume {
         let Some(quarantine) = tree::optional(quarantine).unwrap() else { return Vec::new() };
         names(&*quarantine).iter().map(|name| entry(&*quarantine, name)).collect()
     }
+}
+
+/// The machine's first store under encryption, with plain names and no thread.
+fn mount(machine: &Machine) -> Arc<dyn Ply> {
+    let options = Volume::new(Cipher::standard(), false).options;
+    encrypt::over(machine.stores().remove(0), &Key::filled(|key| key.fill(7)), options)
+}
+
+/// The first byte of a block, by docs/format.md.
+fn start(block: usize) -> usize {
+    (block * 4064).saturating_sub(48)
 }
 
 #[track_caller]

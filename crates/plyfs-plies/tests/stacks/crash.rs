@@ -25,6 +25,19 @@ impl Ply for Tended {
     }
 }
 
+/// Whether one encrypt ply stands on another.
+fn stacks_encryption(text: &str) -> bool {
+    let mut above = Vec::new();
+    text.as_bytes().windows(2).any(|pair| {
+        match pair {
+            [kind, b'('] => above.push(*kind),
+            [_, b')'] => _ = above.pop(),
+            _ => {}
+        }
+        above.iter().filter(|kind| **kind == b'e').count() > 1
+    })
+}
+
 fn check(text: &str, seeds: u64) {
     let spare = shapes::spare(&shapes::plan(text, Arc::new(|_, _| Err(Errno::NOENT.into()))));
     let coded = text.contains(['r', 'R', 'x']);
@@ -32,6 +45,8 @@ fn check(text: &str, seeds: u64) {
         stores: shapes::stores(text),
         away: spare,
         mixed_names: coded,
+        // Over another encrypt ply, one stands on a split into one share.
+        no_journal: coded || stacks_encryption(text),
         copies_unreadable: !text[1..].contains('e'),
         arbitrary_bytes: coded && !text.starts_with('e'),
         seeds,

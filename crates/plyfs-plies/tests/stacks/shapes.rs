@@ -34,7 +34,7 @@ pub fn plan(text: &str, open: Opener) -> Plan {
             over.push(read(chars, stores, open));
         }
         let mut options = encrypt::Options::default();
-        options.seal_delay = Duration::ZERO;
+        options.settle_period = Duration::ZERO;
         let shape = match letter {
             'e' => Shape::Encrypt(options),
             'm' => Shape::Mirror,

@@ -4,6 +4,9 @@
 //! all. Nothing else has an order. Each page of a file, its length, its times, its mode and owner, and its
 //! extended attributes are left as they were at any moment since that file's last sync, each at a moment of
 //! its own. Cutting and punching count as new, empty versions of their pages, so these too may be kept in part.
+//!
+//! But emptying a file is one step, as under a journal: the file is left as it was before or after that, and never
+//! with pages from both. A disk that `tears_emptying` makes no such exception.
 
 use std::collections::BTreeMap;
 
@@ -18,10 +21,12 @@ pub(super) struct Disk {
     names: Vec<Tree>,
     nodes: BTreeMap<Id, Versions>,
     pub ignores_syncs: bool,
+    pub tears_emptying: bool,
 }
 
 struct Versions {
-    content: Vec<Content>,
+    /// A run of versions for each time that the file has been emptied, and one for the time before.
+    content: Vec<Vec<Content>>,
     attributes: Vec<Inode>,
 }
 
@@ -38,7 +43,7 @@ impl Disk {
         for id in tree.ids() {
             self.nodes.entry(id).or_insert_with(|| {
                 let inode = tree.inode(id);
-                Versions { content: vec![inode.content.clone()], attributes: vec![inode.clone()] }
+                Versions { content: vec![vec![inode.content.clone()]], attributes: vec![inode.clone()] }
             });
         }
     }
@@ -59,7 +64,10 @@ impl Disk {
 
     pub fn content_changed(&mut self, id: Id, inode: &mut Inode) {
         if let Some(versions) = self.nodes.get_mut(&id) {
-            versions.content.push(inode.content.clone());
+            if inode.content.len() == 0 && !self.tears_emptying {
+                versions.content.push(Vec::new());
+            }
+            versions.content.last_mut().expect("there is always one").push(inode.content.clone());
         }
         self.attributes_changed(id, inode);
     }
@@ -71,6 +79,7 @@ impl Disk {
     pub fn sync(&mut self, id: Id, attributes: bool) {
         let Some(versions) = self.nodes.get_mut(&id).filter(|_| !self.ignores_syncs) else { return };
         keep_last(&mut versions.content);
+        keep_last(&mut versions.content[0]);
         if attributes {
             keep_last(&mut versions.attributes);
         }
@@ -88,7 +97,8 @@ impl Disk {
         *tree = self.names.swap_remove(picker(rng)(self.names.len()));
         for id in tree.ids() {
             let (inode, versions) = (tree.inode(id), &self.nodes[&id]);
-            inode.content = Content::mix(&versions.content, picker(rng));
+            let run = &versions.content[picker(rng)(versions.content.len())];
+            inode.content = Content::mix(run, picker(rng));
             inode.mix_attributes(&versions.attributes, picker(rng));
         }
         self.start(tree);

@@ -37,6 +37,8 @@ pub(super) struct Faults {
     pub away: bool,
     /// Whether the content of every file lies on bad sectors.
     pub unreadable: bool,
+    /// The one page of every file that does.
+    pub bad_page: Option<u64>,
     /// In pages.
     pub capacity: Option<u64>,
     /// How often a call has failed alone, or for lack of room.

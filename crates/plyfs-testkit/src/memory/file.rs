@@ -51,9 +51,14 @@ impl File for MemoryFile {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        if self.node.store.0.lock().faults.unreadable {
+        let state = self.node.store.0.lock();
+        let is_bad = |(index, _, _)| Some(index) == state.faults.bad_page;
+        if state.faults.unreadable
+            || (state.faults.bad_page.is_some() && pieces(offset, buffer.len()).any(is_bad))
+        {
             return Err(Errno::IO.into());
         }
+        drop(state);
         self.node.call(|inode| Ok(inode.content.read(offset, buffer)))
     }
 
@@ -67,7 +72,8 @@ impl File for MemoryFile {
         }
         self.writable(offset, data.len() as u64)?;
         self.node.store.call(|state| {
-            pieces(offset, data.len()).try_for_each(|(_, _, part)| {
+            pieces(offset, data.len()).try_for_each(|(index, _, part)| {
+                state.faults.bad_page.take_if(|bad| *bad == index);
                 let at = offset + part.start as u64;
                 self.step(state, at..at + 1, |content| content.write(at, &data[part]))
             })

@@ -93,6 +93,11 @@ impl Machine {
         self.state(store).faults.unreadable = true;
     }
 
+    /// The same for one page of every file, until it is written.
+    pub fn spoil_page(&self, store: usize, index: u64) {
+        self.state(store).faults.bad_page = Some(index);
+    }
+
     /// Leaves room for so many more pages and nodes. Overwriting needs none, and deleting makes some.
     pub fn fill(&self, store: usize, room: u64) {
         let mut state = self.state(store);
@@ -128,6 +133,11 @@ impl Machine {
     /// Whether the store is unplugged.
     pub fn is_away(&self, store: usize) -> bool {
         self.state(store).faults.away
+    }
+
+    /// Lets a power cut mix a file's pages from before and after it was emptied, as on a disk with no journal.
+    pub fn tear_emptying(&self, store: usize) {
+        self.state(store).disk.tears_emptying = true;
     }
 
     /// Makes the syncs of files and directories do nothing, as on a disk that lies.

@@ -99,6 +99,12 @@ impl Run<'_> {
     /// A place in or beyond a file.
     pub(super) fn offset(&mut self, open: &Open) -> u64 {
         let len = self.len(open);
+        if self.trial.large_files && self.dice.percent(50) {
+            // Around the end, and often so that the last block holds only a few bytes.
+            let near = len.max(1 << 20) - 9000 + self.dice.below(20_000);
+            let edge = (near + 48) / 4064 * 4064 - 48;
+            return if self.dice.percent(50) { near } else { edge + self.dice.below(20) };
+        }
         match self.dice.weighted(&[(1, "start"), (2, "end"), (5, "inside"), (4, "edge"), (2, "gap")]) {
             "start" => self.dice.below(2) * self.dice.below(4000),
             "end" => len.saturating_sub(self.dice.below(3000)),
@@ -110,6 +116,9 @@ impl Run<'_> {
 
     /// A length above zero for a range that starts at `offset`. In some seeds it may span a ply's batches.
     pub(super) fn span(&mut self, offset: u64) -> u64 {
+        if self.trial.large_files && offset < 20_000 && self.dice.percent(20) {
+            return (1 << 20) + self.dice.below(9000);
+        }
         let long = u32::from(self.seed % 8 == 6);
         match self.dice.weighted(&[(20, "short"), (15, "to an edge"), (15, "some blocks"), (long, "long")]) {
             "short" => 1 + self.dice.below(2000),

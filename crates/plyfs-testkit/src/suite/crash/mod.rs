@@ -31,8 +31,10 @@ pub struct Trial {
     pub away: usize,
     /// Whether a store may also leave after a crash, before the stack has been built and settled again.
     pub away_after_crash: bool,
-    /// Whether a file with nothing synced since it was empty may hold any bytes after a power cut. It may
-    /// always give `EIO`.
+    /// Whether the stores have no journal, or the stack is excused as if they had none: a file with nothing synced
+    /// since it was empty may then give `EIO` after a power cut.
+    pub no_journal: bool,
+    /// Whether such a file may also hold any bytes.
     pub arbitrary_bytes: bool,
     /// Whether a power cut may keep a later change of names and lose an earlier one, as when each of several
     /// stores decides for some. Otherwise the names must be those of one earlier moment.
@@ -40,6 +42,8 @@ pub struct Trial {
     /// Whether a store can catch up on a file that gives `EIO`. Above encryption it cannot, so while there is
     /// such a file the others are not complete, and no store leaves.
     pub copies_unreadable: bool,
+    /// Whether files grow past 1 MiB, which is slower.
+    pub large_files: bool,
     /// Whether single calls fail.
     pub failures: bool,
     /// Whether stores fill up.
@@ -56,9 +60,11 @@ impl Default for Trial {
             stores: 1,
             away: 0,
             away_after_crash: false,
+            no_journal: false,
             arbitrary_bytes: false,
             mixed_names: false,
             copies_unreadable: true,
+            large_files: false,
             failures: true,
             full: true,
             ignore_syncs: false,
@@ -80,7 +86,7 @@ pub struct Tally {
     pub degraded: u64,
     /// Lives that ended while the stack was being built or first read.
     pub cut_recoveries: u64,
-    /// How often a file was found unreadable, within the stated limit.
+    /// How often a file was found unreadable, as [`Trial::no_journal`] allows.
     pub unreadable: u64,
 }
 
@@ -100,7 +106,7 @@ pub fn survive(trial: Trial, build: impl Fn(Vec<Arc<dyn Ply>>, bool) -> Result<A
             tally: &mut tally,
             dice: Dice::new(seed),
             machine: Machine::new(trial.stores, !seed),
-            promises: Promises::new(trial.arbitrary_bytes, trial.mixed_names),
+            promises: Promises::new(trial),
             open: Vec::new(),
             behind: BTreeSet::new(),
             last_end: End::Unmount,
@@ -139,6 +145,9 @@ impl Run<'_> {
         self.machine.restart();
         if self.trial.ignore_syncs {
             (0..self.trial.stores).for_each(|store| self.machine.ignore_syncs(store));
+        }
+        if self.trial.no_journal {
+            (0..self.trial.stores).for_each(|store| self.machine.tear_emptying(store));
         }
         for _ in 0..LIVES {
             self.live(build);

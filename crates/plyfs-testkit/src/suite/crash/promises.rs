@@ -1,8 +1,8 @@
 //! What a stack owes its user after a crash.
 //!
 //! * A file's bytes and length are ones that its [`History`] admits.
-//! * After a power cut, and only then, a file that has been empty since its last sync may give `EIO`. What
-//!   can be read of it still obeys the first rule.
+//! * No file gives `EIO`. But after a power cut with [`Trial::no_journal`], one that has been empty since its last
+//!   sync may. What can be read of it still obeys the first rule.
 //! * The names are, all together, as they have been at some moment. A directory's sync rules out the moments
 //!   when its entries were others, and a file's sync those when it had no name.
 
@@ -11,6 +11,7 @@ use std::ffi::OsString;
 
 use plyfs_core::Kind;
 
+use super::Trial;
 use crate::History;
 
 /// A node's place in [`Promises::nodes`], and its owner in the stack.
@@ -22,8 +23,7 @@ pub(super) type Place = (Id, OsString);
 pub(super) type Names = BTreeMap<Place, Id>;
 
 pub(super) struct Promises {
-    arbitrary_bytes: bool,
-    mixed_names: bool,
+    trial: Trial,
     /// Every tree that may be found, the present one last.
     trees: Vec<Names>,
     pub nodes: Vec<Promise>,
@@ -68,9 +68,8 @@ impl Promise {
 }
 
 impl Promises {
-    pub fn new(arbitrary_bytes: bool, mixed_names: bool) -> Self {
-        let mut promises =
-            Self { arbitrary_bytes, mixed_names, trees: vec![Names::new()], nodes: Vec::new() };
+    pub fn new(trial: Trial) -> Self {
+        let mut promises = Self { trial, trees: vec![Names::new()], nodes: Vec::new() };
         promises.add(Kind::Directory, Vec::new());
         promises
     }
@@ -116,7 +115,7 @@ impl Promises {
     pub fn crashed(&mut self, power_cut: bool) {
         for node in self.nodes.iter_mut().filter(|node| node.kind == Kind::File) {
             node.in_doubt = true;
-            node.forfeit |= power_cut && node.history.has_been_empty();
+            node.forfeit |= power_cut && self.trial.no_journal && node.history.has_been_empty();
         }
     }
 
@@ -135,7 +134,7 @@ impl Promises {
     pub fn judge_names(&mut self, found: Names) {
         let brief = |names: &Names| names.iter().map(|(place, id)| (show(place), *id)).collect::<Vec<_>>();
         assert!(
-            self.trees.contains(&found) || (self.mixed_names && self.is_mixture(&found)),
+            self.trees.contains(&found) || (self.trial.mixed_names && self.is_mixture(&found)),
             "broken promise: the names are\n{:?}\nbut should be one of\n{}",
             brief(&found),
             self.trees.iter().map(|names| format!("{:?}\n", brief(names))).collect::<String>()
@@ -150,7 +149,7 @@ impl Promises {
         if let Some(damage) = &found.damage {
             assert!(node.forfeit, "broken promise: node {id} is damaged: {damage}");
         }
-        if !(node.forfeit && self.arbitrary_bytes) {
+        if !(node.forfeit && self.trial.arbitrary_bytes) {
             let length = if found.damage.is_some() { Ok(()) } else { node.history.admits_len(found.len) };
             let bytes = || found.parts.iter().try_for_each(|(at, bytes)| node.history.admits(*at, bytes));
             length

@@ -16,7 +16,7 @@ impl<'a> Run<'a> {
         if self.promises.names().is_empty() {
             return self.create_file(ply);
         }
-        let steps: [(u32, Step<'a>); 17] = [
+        let steps: [(u32, Step<'a>); 18] = [
             (28, Self::write),
             (13, Self::resize),
             (8, Self::punch),
@@ -24,6 +24,7 @@ impl<'a> Run<'a> {
             (14, Self::close),
             (3, |run, ply| run.open_any(ply).map(drop)),
             (3, Self::read),
+            (5, Self::stat),
             (8, Self::visit),
             (3 * wide, Self::create_file),
             (wide, Self::create_other),
@@ -128,6 +129,18 @@ impl<'a> Run<'a> {
         let mut bytes = vec![0xa5; expected.len() + 1];
         let len = open.file.read_at(0, &mut bytes)?;
         assert!(self.machine.is_dead() || bytes[..len] == *expected, "node {} reads wrongly", open.id);
+        Ok(())
+    }
+
+    /// A ply may bring what it has stored up to date when it is asked for a file's attributes.
+    fn stat(&mut self, ply: &dyn Ply) -> Result<()> {
+        let Some((place, id)) = self.entry(&[Kind::File]) else { return Ok(()) };
+        self.note(format!("stat {id}"));
+        let size = self.node(ply, &place)?.attr()?.size;
+        let is_open = self.open.iter().any(|open| open.id == id && open.access == Access::Write);
+        let node = &self.promises.nodes[id];
+        let is_right = size == node.present().len() as u64;
+        assert!(is_right || !is_open || node.in_doubt || self.machine.is_dead(), "node {id} has size {size}");
         Ok(())
     }
 

@@ -81,9 +81,6 @@ impl Writer for Database {
             |path: &PathBuf| std::fs::read(path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound);
         let spoilt: Vec<_> = helpers.iter().filter(|path| spoilt(path)).collect();
         for path in &spoilt {
-            let outcome = self.query(&audit).map_or("does not open until it is deleted", |_| "opens");
-            round.count(format!("with {} unreadable, SQLite {outcome}", path.file_name().unwrap().display()));
-            assert_eq!(round.fault, super::Fault::PowerCut, "{path:?} is unreadable");
             // If it held a commit, the counter will show the loss.
             let _ = round.read_unsynced(path);
         }

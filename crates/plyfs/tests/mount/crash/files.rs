@@ -14,15 +14,25 @@ use rustix::fs::{FallocateFlags, fallocate};
 use super::{Round, Writer};
 
 const LEN_MAX: usize = 150_000;
+/// What a large file has in front of that, so that it has a spare id.
+const LARGE: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
     /// Appends, and cuts the file back when it is long.
     Append,
+    /// The same with a file of over 1 MiB.
+    Large,
     /// Writes and punches anywhere, and changes the length.
     Overwrite,
     /// Empties the file at every open, and seldom syncs.
     Rewrite,
+}
+
+impl Style {
+    fn least(self) -> usize {
+        if self == Self::Large { LARGE } else { 0 }
+    }
 }
 
 /// Changes one file in place.
@@ -34,7 +44,7 @@ pub struct Editor {
 
 impl Editor {
     pub fn new(mount: &Path, name: &str, style: Style) -> Self {
-        let (path, content) = (mount.join(name), noise(0, 20_000));
+        let (path, content) = (mount.join(name), noise(0, style.least() + 20_000));
         fs::write(&path, &content).unwrap();
         Self { path, style, history: History::new(content) }
     }
@@ -60,8 +70,8 @@ impl Editor {
         let len = if rng.random() { rng.random_range(1..300) } else { rng.random_range(1..20_000) };
         let at = if self.style == Style::Overwrite { rng.random_range(0..size + 9000) } else { size };
         let roll = if self.style == Style::Overwrite { rng.random_range(0..10) } else { 9 };
-        if size > LEN_MAX || roll == 0 {
-            self.set_len(file, rng.random_range(1..LEN_MAX))
+        if size > self.style.least() + LEN_MAX || roll == 0 {
+            self.set_len(file, self.style.least() + rng.random_range(1..LEN_MAX))
         } else if roll == 1 {
             self.history.change(|bytes| bytes[at.min(size)..(at + len).min(size)].fill(0));
             Ok(fallocate(
@@ -168,7 +178,7 @@ impl Writer for Replacer {
     }
 }
 
-fn until_failure(mut step: impl FnMut() -> io::Result<()>) -> io::Error {
+pub fn until_failure(mut step: impl FnMut() -> io::Result<()>) -> io::Error {
     loop {
         if let Err(error) = step() {
             return error;
@@ -176,7 +186,7 @@ fn until_failure(mut step: impl FnMut() -> io::Result<()>) -> io::Error {
     }
 }
 
-/// The kernel writes its cache out at a close, and reports a failure there only. `drop` would hide it.
+/// `drop` would hide a failure.
 fn close(file: File) -> io::Result<()> {
     #[expect(unsafe_code)]
     // SAFETY: the descriptor is open, and nothing else owns it.

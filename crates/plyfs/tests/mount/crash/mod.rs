@@ -1,4 +1,4 @@
-//! Kills, full disks and power cuts, through a mount whose store is an ext4 image.
+//! Kills, full disks and power cuts, through a mount whose store is an image of ext4, XFS or btrfs.
 //!
 //! In each round, writers run until the daemon is killed. What each was told is durable stays in this process,
 //! outside the volume. Then the volume is mounted again, and all of it is read. No round syncs for the next,
@@ -7,6 +7,7 @@
 mod database;
 mod disk;
 mod files;
+mod unsynced;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -26,6 +27,7 @@ use crate::harness::{Setup, Volume};
 use database::Database;
 use disk::Disk;
 use files::{Editor, Replacer, Style};
+use unsynced::Unpacker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -45,6 +47,8 @@ trait Writer: Send {
 
 struct Round<'a> {
     fault: Fault,
+    /// Whether erasure or split lies in the stack.
+    is_coded: bool,
     mount: PathBuf,
     killed: AtomicBool,
     /// How many writers have neither had anything acknowledged nor failed.
@@ -70,11 +74,13 @@ impl Round<'_> {
         self.started();
     }
 
-    /// Reads a file that nobody has synced since it was empty. If a power cut has spoilt it, deletes it.
+    /// Reads a file that nobody has synced since it was empty. Under a code a power cut may spoil it, and
+    /// then this deletes it.
     fn read_unsynced(&self, path: &Path) -> io::Result<Vec<u8>> {
         fs::read(path).inspect_err(|error| {
             if error.kind() != io::ErrorKind::NotFound {
-                let within_limit = self.fault == Fault::PowerCut && error.raw_os_error() == Some(libc::EIO);
+                let within_limit =
+                    self.is_coded && self.fault == Fault::PowerCut && error.raw_os_error() == Some(libc::EIO);
                 assert!(within_limit, "after a {:?}, {path:?} gives {error}", self.fault);
                 self.count(format!("EIO within the limit: {}", path.file_name().unwrap().display()));
                 fs::remove_file(path).unwrap();
@@ -131,39 +137,53 @@ fn nothing_acknowledged_is_lost() {
         rounds("PLYFS_CRASH_FULL_DISKS", 2),
         rounds("PLYFS_CRASH_POWER_CUTS", 6),
     ];
-    survives(&env::var("PLYFS_CRASH_INIT").unwrap_or_default(), counts);
+    let file_system = env::var("PLYFS_CRASH_FS").unwrap_or("ext4".into());
+    survives(&file_system, &env::var("PLYFS_CRASH_INIT").unwrap_or_default(), counts);
+}
+
+#[test]
+fn nor_on_xfs() {
+    survives("xfs", "", [1, 1, 3]);
+}
+
+#[test]
+fn nor_on_btrfs() {
+    survives("btrfs", "", [1, 1, 3]);
 }
 
 #[test]
 fn nor_on_a_mirror() {
-    survives("--mirror disk/a disk/b", [1; 3]);
+    survives("ext4", "--mirror disk/a disk/b", [1; 3]);
 }
 
 #[test]
 fn nor_under_an_erasure_code() {
-    survives("--erasure disk/a disk/b disk/c", [1; 3]);
+    survives("ext4", "--erasure disk/a disk/b disk/c", [1; 3]);
 }
 
 #[test]
 fn nor_when_split() {
-    survives("--split disk/a disk/b disk/c", [1; 3]);
+    survives("ext4", "--split disk/a disk/b disk/c", [1; 3]);
 }
 
-fn survives(init_flags: &str, [kills, full_disks, power_cuts]: [usize; 3]) {
+fn survives(file_system: &str, init_flags: &str, [kills, full_disks, power_cuts]: [usize; 3]) {
     let mut rng = StdRng::seed_from_u64(plyfs_testkit::seeds(1).start);
     let mut faults =
         [vec![Fault::Kill; kills], vec![Fault::FullDisk; full_disks], vec![Fault::PowerCut; power_cuts]]
             .concat();
     faults.shuffle(&mut rng);
 
-    let mut volume = Volume::prepared(Setup::default(), disk::MAKE, init_flags);
-    let disk = Disk::of(&volume);
+    let mut volume = Volume::prepared(Setup::default(), &disk::recipe(file_system), init_flags);
+    let disk = Disk::of(&volume, file_system);
+    let is_coded = init_flags.contains("--erasure") || init_flags.contains("--split");
     let mount = volume.path("");
     let mut writers: Vec<Box<dyn Writer>> = vec![
         Box::new(Editor::new(&mount, "appended", Style::Append)),
         Box::new(Editor::new(&mount, "overwritten", Style::Overwrite)),
         Box::new(Editor::new(&mount, "rewritten", Style::Rewrite)),
+        Box::new(Editor::new(&mount, "large", Style::Large)),
         Box::new(Replacer::new(&mount)),
+        Box::new(Unpacker::new(&mount)),
         Box::new(Database::new(&mount, "delete")),
         Box::new(Database::new(&mount, "wal")),
     ];
@@ -173,8 +193,14 @@ fn survives(init_flags: &str, [kills, full_disks, power_cuts]: [usize; 3]) {
     for (number, fault) in faults.into_iter().enumerate() {
         println!("round {number}: {fault:?}");
         let starting = AtomicUsize::new(writers.len());
-        let round =
-            Round { fault, mount: mount.clone(), killed: AtomicBool::new(false), starting, tally: &tally };
+        let round = Round {
+            fault,
+            is_coded,
+            mount: mount.clone(),
+            killed: AtomicBool::new(false),
+            starting,
+            tally: &tally,
+        };
         round.count(format!("rounds: {fault:?}"));
         if fault == Fault::FullDisk {
             disk.fill(&mut rng);
@@ -186,7 +212,7 @@ fn survives(init_flags: &str, [kills, full_disks, power_cuts]: [usize; 3]) {
         volume.mount();
         if fault == Fault::FullDisk {
             // Reading needs no room. SQLite's recovery does.
-            volume.inside("cat ./* > /dev/null");
+            volume.inside("find . -type f -exec cat {} + > /dev/null");
             disk.make_room();
         }
         writers.iter_mut().for_each(|writer| writer.verify(&round));
