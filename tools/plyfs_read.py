@@ -25,6 +25,7 @@ import tomllib
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ Table = dict[str, Any]
 Opener = Callable[[bytes, bytes], bytes]
 
 PAGE, HEADER, PAYLOAD, FIRST_PAYLOAD = 4096, 32, 4064, 4016
+FILE_ID = 16
 ZERO_PAGE = bytes(PAGE)
 DEPTH_MAX = 10_000
 ACLS = ("system.posix_acl_access", "system.posix_acl_default")
@@ -248,11 +250,22 @@ def block_start(index: int) -> int:
     return max(0, index * PAYLOAD - (PAYLOAD - FIRST_PAYLOAD))
 
 
+def read_page(fd: int, index: int) -> bytes:
+    """A page on a bad sector reads as one that does not authenticate."""
+    try:
+        return os.pread(fd, PAGE, index * PAGE)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return b"\xff" * PAGE
+
+
 def nonzero_pages(fd: int, count: int) -> Iterator[tuple[int, bytes]]:
+    """Leaves out holes, and spare ids that the file has grown past."""
     index = 0
     while index < count:
-        page = os.pread(fd, PAGE, index * PAGE)
-        if page != ZERO_PAGE:
+        page = read_page(fd, index)
+        if page[FILE_ID:] != ZERO_PAGE[FILE_ID:]:
             yield index, page
         try:
             index = os.lseek(fd, (index + 1) * PAGE, os.SEEK_DATA) // PAGE
@@ -262,20 +275,40 @@ def nonzero_pages(fd: int, count: int) -> Iterator[tuple[int, bytes]]:
             return
 
 
-def decrypt_file(content_key: bytes, source: int, target: int) -> list[range]:
+def open_page(opener: Opener, header: bytes, index: int, page: bytes) -> bytes:
+    return opener(page if index else page[HEADER:], header + struct.pack("<Q", index))
+
+
+def find_header(content_key: bytes, key_id: bytes, source: int, count: int) -> bytes:
+    """The stored header, or else one that is put together again with the spare id."""
+    stored = read_page(source, 0)[:HEADER]
+    ids = [stored[-FILE_ID:], read_page(source, count)[:FILE_ID], bytes(FILE_ID)]
+    headers = [b"plyf\1%c\0\0" % n + key_id + file for file in ids for n in CIPHERS]
+    for index, page in islice(nonzero_pages(source, count), 64):
+        for header in headers:
+            with suppress(InvalidTag):
+                open_page(CIPHERS[header[5]](content_key, header), header, index, page)
+                return header
+    if stored not in headers:
+        raise ValueError("its header is damaged, or names an unknown version or cipher")
+    return stored
+
+
+def decrypt_file(
+    content_key: bytes, key_id: bytes, source: int, target: int
+) -> list[range]:
     """Writes every authentic block, and returns the ranges that are damaged."""
     length = os.fstat(source).st_size
     if 0 < length < PAGE:
         raise ValueError("it is cut short within its first page")
-    header = os.pread(source, HEADER, 0)
     if not any(nonzero_pages(source, length // PAGE)):
         return []
-    if header[:5] != b"plyf\1" or header[5] not in CIPHERS or any(header[6:8]):
-        raise ValueError("its header is damaged, or names an unknown version or cipher")
+    header = find_header(content_key, key_id, source, length // PAGE)
     opener = CIPHERS[header[5]](content_key, header)
 
     size = seal = flags = end = 0
-    damaged: list[range] = []
+    is_headed = read_page(source, 0).startswith(header)
+    damaged = [] if is_headed else [range(FIRST_PAYLOAD)]
     holes: list[range] = []
     for index, page in nonzero_pages(source, length // PAGE):
         start = block_start(index)
@@ -283,9 +316,7 @@ def decrypt_file(content_key: bytes, source: int, target: int) -> list[range]:
             holes.append(range(end, start))
         end = block_start(index + 1)
         try:
-            plain = opener(
-                page if index else page[HEADER:], header + struct.pack("<Q", index)
-            )
+            plain = open_page(opener, header, index, page)
             count = int.from_bytes(plain[:4], "little")
             if count > end - start:
                 raise InvalidTag
@@ -374,11 +405,14 @@ class Reader:
         self.store, self.sealed_names = store, sealed_names
         self.transparent = transparent
         self.content_key = derive(key, "content")
+        self.key_id = derive(key, "fingerprint", n=16)[:8]
         self.name_key = derive(key, "names", n=64)
         self.directory_key = derive(key, "directories")
         self.symlink_key = derive(derive(key, "symlinks"), "values", n=64)
         self.xattr_key = derive(derive(key, "xattrs"), "values", n=64)
         self.label_key = derive(derive(key, "xattrs"), "labels")
+        # Whoever can write to the store can set its modes and owners.
+        self.drops_privileges = os.geteuid() == 0
         self.problems = 0
         self.long_targets: dict[bytes, bytes] = {}
         self.links = b""
@@ -386,6 +420,12 @@ class Reader:
     def report(self, path: bytes, problem: object) -> None:
         self.problems += 1
         say(f"error: {os.fsdecode(path)}: {problem}")
+
+    def leaves_out(self, path: bytes, privilege: str) -> bool:
+        if self.drops_privileges:
+            name = os.fsdecode(path)
+            say(f"note: {name}: left out {privilege}; --keep-privileges keeps it")
+        return self.drops_privileges
 
     @contextmanager
     def going_on(self, path: bytes, part: str) -> Iterator[None]:
@@ -463,7 +503,9 @@ class Reader:
             raise ValueError("the file that holds its target is missing")
         return open_value(self.symlink_key, sealed)
 
-    def copy_xattr(self, source: bytes, target: bytes, stored: str) -> None:
+    def copy_xattr(
+        self, source: bytes, target: bytes, path: bytes, stored: str
+    ) -> None:
         if stored in ACLS:
             name, value = (
                 stored.encode(),
@@ -476,6 +518,8 @@ class Reader:
             if label.decode() != stored.split(".", 2)[2]:
                 raise ValueError("it is stored under another's label")
         else:
+            return
+        if name == b"security.capability" and self.leaves_out(path, "a capability"):
             return
         os.setxattr(target, name, value, follow_symlinks=False)
 
@@ -496,10 +540,14 @@ class Reader:
         # An ACL may take away the right to set the others.
         for name in sorted(names, key=lambda name: name in ACLS):
             with self.going_on(path, "an extended attribute"):
-                self.copy_xattr(source, target, name)
+                self.copy_xattr(source, target, path, name)
         with self.going_on(path, "its mode and times"):
+            mode = stat.S_IMODE(info.st_mode)
+            set_ids = 0 if stat.S_ISDIR(info.st_mode) else mode & 0o6000
+            if set_ids and self.leaves_out(path, "a set-id bit"):
+                mode ^= set_ids
             if not stat.S_ISLNK(info.st_mode):
-                os.chmod(target, stat.S_IMODE(info.st_mode))
+                os.chmod(target, mode)
             os.utime(
                 target, ns=(info.st_atime_ns, info.st_mtime_ns), follow_symlinks=False
             )
@@ -544,13 +592,16 @@ class Reader:
                 opened(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as new,
             ):
                 try:
-                    damaged = decrypt_file(self.content_key, old, new)
+                    damaged = decrypt_file(self.content_key, self.key_id, old, new)
                 except ValueError:
                     os.unlink(target)
                     raise
             for part in damaged:
                 self.report(path, f"bytes {part.start}..{part.stop} are damaged")
         else:
+            is_device = stat.S_ISCHR(info.st_mode) or stat.S_ISBLK(info.st_mode)
+            if is_device and self.leaves_out(path, "a device"):
+                return
             os.mknod(target, stat.S_IFMT(info.st_mode) | 0o600, info.st_rdev)
         self.copy_attributes(source, target, path, info)
         if linked:
@@ -596,6 +647,11 @@ def main() -> int:
         choices=["sealed-names", "plain-names"],
         help="read the folder as a store of this kind, with the recovery key alone",
     )
+    parser.add_argument(
+        "--keep-privileges",
+        action="store_true",
+        help="as root, also make set-id files, capabilities and devices",
+    )
     arguments = parser.parse_args()
     try:
         secret = read_secret(arguments.passphrase_file)
@@ -607,6 +663,7 @@ def main() -> int:
             )
         else:
             raise WrongSecret("that is no recovery key, or it is mistyped")
+        reader.drops_privileges &= not arguments.keep_privileges
         # Each level of the tree takes two descriptors and two calls.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -7,7 +7,8 @@ const TOOLS: &str = concat!(
     "tools='",
     env!("CARGO_MANIFEST_DIR"),
     r#"/../../tools'
-    reader() { /usr/bin/python3 "$tools/plyfs_read.py" "$@"; }
+    careful_reader() { /usr/bin/python3 "$tools/plyfs_read.py" "$@"; }
+    reader() { careful_reader --keep-privileges "$@"; }
     with_key() {
         PYTHONPATH=$tools /usr/bin/python3 -Bc "from plyfs_read import *
 key = recovery_key(Path('recovery-key').read_text())
@@ -118,6 +119,7 @@ fn damage_is_reported_and_the_rest_extracted() {
             noise 20000 > $name; touch -d @$time $name; time=$((time + 1000))
         done
         ln -s target link; touch -h -d @7000 link
+        noise 1100000 > large; touch -d @8000 large
         setfattr -n user.note -v text good"#,
     );
     volume.unmount();
@@ -128,6 +130,7 @@ fn damage_is_reported_and_the_rest_extracted() {
         truncate -s 8192 "$(stored_at 3000)"
         echo spoilt | dd of="$(stored_at 4000)" conv=notrunc status=none
         truncate -s 100 "$(stored_at 5000)"
+        head -c 512 /dev/zero | dd of="$(stored_at 8000)" conv=notrunc status=none
         setfattr -n "$(getfattr "$(stored_at 6000)" | grep ^user)" -v spoilt "$(stored_at 6000)"
         ln -sfn "$SANDBOX/plain" "$(stored_at 7000)"
         status=0; reader store out < passphrase 2> said || status=$?
@@ -135,14 +138,29 @@ fn damage_is_reported_and_the_rest_extracted() {
         equal "$(sort said | cut -d: -f2,3)" " ./changed: bytes 4016..8080 are damaged
  ./cut: bytes 8080..20000 are damaged
  ./good: an extended attribute
- ./header: not extracted
+ ./header: bytes 0..4016 are damaged
+ ./large: bytes 0..4016 are damaged
  ./link: not extracted
  ./stump: not extracted
  ./zeroed: bytes 8080..12144 are damaged"
-        equal "$(ls out | xargs)" 'changed cut good zeroed'
+        equal "$(ls out | xargs)" 'changed cut good header large zeroed'
+        cmp -i 4016 out/large <(noise 1100000)
         cmp out/good <(noise 20000)
         cmp out/cut <(noise 8080)
         cmp out/changed <(noise 4016; head -c 4064 /dev/zero; noise 20000 | tail -c +8081)"#,
+    );
+}
+
+#[test]
+fn root_gets_no_set_id_file_or_device_unless_it_asks() {
+    let mut volume = Volume::new();
+    volume.inside("echo x > program; chmod 6755 program; mknod null c 1 3; mkdir -m 2755 team");
+    volume.unmount();
+    run(
+        &volume,
+        r#"careful_reader store out < passphrase 2> said
+        equal "$(grep -c keep-privileges said)" 2
+        equal "$(cd out; stat -c '%n %a' * | xargs)" 'program 755 team 2755'"#,
     );
 }
 
