@@ -180,6 +180,17 @@ fn what_is_left_of_a_refused_file_is_what_the_store_holds() {
 }
 
 #[test]
+fn every_close_of_a_file_that_has_lost_writes_fails() {
+    let line = Line::new();
+    let ply = line.open(Access::Write);
+    let (writer, twin) = (file(&*ply, "file"), file(&*ply, "file"));
+    writer.write_at(0, &noise(1, 30_000)).unwrap();
+    line.fill(5000);
+    assert!(twin.sync(true).is_err() && writer.needs_flush());
+    assert!((0..2).all(|_| writer.flush().is_err_and(|error| error.is(Errno::NOSPC))));
+}
+
+#[test]
 fn changes_that_free_nothing_leave_room_for_a_deletion() {
     let line = Line::new();
     let ply = line.open(Access::Write);

@@ -88,6 +88,14 @@ fn a_disk_that_cannot_allocate_ahead_refuses_writes_too() {
 }
 
 #[test]
+fn a_store_that_takes_only_sequential_writes_is_left_without_litter() {
+    let rclone = "mkdir far; setpriv --pdeathsig KILL rclone mount far disk --config= &> rclone.log &
+        soon mountpoint -q disk";
+    let script = "noise 5000000 > vault/file; remount; cmp vault/file <(noise 5000000); rm vault/file";
+    on_disk("packed", rclone, script);
+}
+
+#[test]
 fn a_store_whose_file_system_returns_is_taken_up_again_and_no_other() {
     let bound = r#"mkdir far
         bind() { setpriv --pdeathsig KILL bindfs -f "$1" disk & binder=$!; soon mountpoint -q disk; }

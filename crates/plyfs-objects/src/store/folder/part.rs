@@ -20,11 +20,17 @@ const MODE: Mode = Mode::from_raw_mode(0o666);
 
 /// Dropping it removes it, unless it has become an object.
 pub struct Part {
-    directory: Arc<OwnedFd>,
+    // Declared first, so that it is closed before its name is removed. Some FUSE file systems store a file at close.
     file: File,
-    name: Option<String>,
+    entry: Entry,
     /// How much has been allocated ahead.
     len: u64,
+}
+
+/// Where a part is.
+struct Entry {
+    directory: Arc<OwnedFd>,
+    name: Option<String>,
 }
 
 impl Part {
@@ -45,17 +51,21 @@ impl Part {
     fn locked(directory: &Arc<OwnedFd>, file: OwnedFd, name: Option<String>) -> Self {
         // Where there are no locks, there is no sweeping either.
         let _ = fs::flock(&file, FlockOperation::NonBlockingLockExclusive);
-        Self { directory: directory.clone(), file: file.into(), name, len: 0 }
+        Self { file: file.into(), entry: Entry { directory: directory.clone(), name }, len: 0 }
     }
 
     pub fn is_in(&self, directory: &Arc<OwnedFd>) -> bool {
-        Arc::ptr_eq(&self.directory, directory)
+        Arc::ptr_eq(&self.entry.directory, directory)
     }
 
     /// Takes the disk's blocks for `len` bytes. Says whether the file system can do that.
     pub fn allocate(&mut self, len: u64) -> Result<bool, Errno> {
         match retry_on_intr(|| fs::fallocate(&self.file, FallocateFlags::empty(), 0, len)) {
-            Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(false),
+            Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => {
+                // `rclone mount` stores a file that was never written only after `close`, and so after its removal.
+                let _ = self.file.write_all_at(&[0], 0);
+                Ok(false)
+            }
             Err(errno) => {
                 // It may have taken all that was left before it failed.
                 let _ = fs::ftruncate(&self.file, self.len);
@@ -77,35 +87,41 @@ impl Part {
             fs::ftruncate(&self.file, bytes.len() as u64)?;
         }
         self.len = bytes.len() as u64;
-        let part = match self.name.clone() {
+        let part = match self.entry.name.clone() {
             Some(part) => part,
             None => self.link()?,
         };
         fs::fsync(&self.file)?;
         self.rename(&part, name, how)?;
-        self.name = None;
+        self.entry.name = None;
         Ok(())
     }
 
     fn link(&mut self) -> Result<String, Errno> {
         let (path, name) = (format!("/proc/self/fd/{}", self.file.as_raw_fd()), part_name(SUFFIX));
-        fs::linkat(fs::CWD, path, &self.directory, &name, AtFlags::SYMLINK_FOLLOW)?;
-        Ok(self.name.insert(name).clone())
+        fs::linkat(fs::CWD, path, &self.entry.directory, &name, AtFlags::SYMLINK_FOLLOW)?;
+        Ok(self.entry.name.insert(name).clone())
     }
 
     fn rename(&self, from: &str, to: &str, how: Put) -> Result<(), Errno> {
         if how == Put::New {
-            match fs::renameat_with(&self.directory, from, &self.directory, to, RenameFlags::NOREPLACE) {
+            match fs::renameat_with(
+                &self.entry.directory,
+                from,
+                &self.entry.directory,
+                to,
+                RenameFlags::NOREPLACE,
+            ) {
                 // NFS and many FUSE file systems lack the flag. The kernel has seen that the name is free.
                 Err(Errno::INVAL) => {}
                 done => return done,
             }
         }
-        fs::renameat(&self.directory, from, &self.directory, to)
+        fs::renameat(&self.entry.directory, from, &self.entry.directory, to)
     }
 }
 
-impl Drop for Part {
+impl Drop for Entry {
     fn drop(&mut self) {
         if let Some(name) = &self.name {
             let _ = fs::unlinkat(&self.directory, name, AtFlags::empty());
