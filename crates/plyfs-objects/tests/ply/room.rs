@@ -22,6 +22,8 @@ struct Entry {
 }
 
 type Model = BTreeMap<String, Entry>;
+/// Adds the entry with this number to a directory.
+type Change<'a> = dyn Fn(&dyn Node, u64) + 'a;
 
 fn opened(hold: Hold) -> (Arc<Line>, Arc<Objects>) {
     let line = Line::new();
@@ -155,7 +157,7 @@ fn all_that_is_accepted_is_stored_however_the_disk_fills() {
 fn no_commit_outgrows_its_room() {
     let name = |index: u64| data_encoding::BASE64URL_NOPAD.encode(&noise(index, 190));
     let file = NewNode::new(Kind::File, 0o644);
-    let changes: [&dyn Fn(&dyn Node, u64); 5] = [
+    let changes: [&Change<'_>; 5] = [
         &|root, index| drop(root.create(name(index).as_ref(), &file).unwrap()),
         &|root, index| {
             let target = data_encoding::BASE64.encode(&noise(index, 3000));
