@@ -41,6 +41,25 @@ fn sessions_mount_a_volume() {
 }
 
 #[test]
+fn the_mount_point_refuses_writes_while_the_volume_is_closed() {
+    with_pam(
+        r#"
+        save() { as 54321 sh -c 'echo secret > home/private/note'; }
+        alice init home/vault --kdf cheap
+        for _ in first again; do log_in pw; save; log_out $session; fails 'Permission denied' save; done
+
+        # A login that cannot open the volume, and a daemon that is killed, leave it closed.
+        cat new new | pam chauthtok; says 'could not be opened' pam authenticate open_session close_session < new
+        fails 'Permission denied' save
+        cat pw pw | pam chauthtok; log_in pw
+        kill -9 "$(as 54321 ./plyfs status home/private --json | sed -n 's/.*"pid": \([0-9]*\).*/\1/p')"
+        soon fails 'not connected' as 54321 stat --file-system home/private
+        log_out $session; fails 'Permission denied' save; equal "$(ls -A home/private)" ''
+        "#,
+    );
+}
+
+#[test]
 fn sessions_unlock_a_kernel_volume() {
     let setup = "alice init home/alice --engine kernel --kdf cheap; files=home/alice; service 'volume=~/%u'";
     with_pam(&[setup, SESSIONS].concat());

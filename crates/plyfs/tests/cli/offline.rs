@@ -123,6 +123,20 @@ fn a_bad_block_at_the_end_of_a_file_costs_only_itself() {
     );
 }
 
+#[test]
+fn a_bad_first_block_of_a_large_file_costs_only_itself() {
+    Scene::new().script(
+        r#"
+        noise 2000000 > in/first; ply import vault in
+        dd if=/dev/zero of="$(find vault -type f -size +1M)" bs=512 count=1 conv=notrunc status=none
+        status 1 ply export vault out 2> said
+        grep '^problem: first: bytes 0 to 4015: .*zeros' said; grep 'met 1 problem' said
+        cmp out/first <(head -c 4016 /dev/zero; tail -c +4017 in/first)
+        fails 'from byte 0 on' ply cat vault first
+        "#,
+    );
+}
+
 /// Makes `in`'s entries, and checks a copy of them.
 const PRIVILEGED: &str = r#"
     capable=0x0100000200200000000000000000000000000000
