@@ -114,9 +114,9 @@ fn a_bad_block_at_the_end_of_a_file_costs_only_itself() {
         noise 2000000 > in/last; noise $((4016 + 300 * 4064 + 8)) > in/tail; ply import vault in
         spoil 2000000 $((492 * 4096 + 100)); spoil 1223224 $((300 * 4096 + 100))
         status 1 ply export vault out 2> said
-        grep '^problem: last: bytes 1999440 to .*zeros' said; grep '^problem: tail: bytes 1219152 to 1223215' said
+        grep '^problem: last: bytes 1999440 to 1999999: .*zeros' said; grep '^problem: tail: bytes 1219152 to 1223215' said
         grep 'met 2 problems' said
-        size=$(stat -c %s out/last); [ $size -ge 2000000 ]; cmp out/last <(noise 1999440; head -c $((size - 1999440)) /dev/zero)
+        cmp out/last <(noise 1999440; head -c 560 /dev/zero)
         cmp out/tail <(noise 1219152; head -c 4064 /dev/zero; tail -c 8 in/tail)
         status 1 ply cat vault last > start 2> said; cmp start <(noise 1999440); grep 'from byte 1999440 on' said
         "#,

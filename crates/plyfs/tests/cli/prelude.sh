@@ -17,7 +17,10 @@ status() {
 # stored_of_size SIZE: the stored file in `vault` of the one file of that size, which must exceed a block.
 stored_of_size() {
   local last=$((($1 + 47) / 4064))
-  find vault -type f -size "$(((last + 1) * 4096 + $1 - (last * 4064 - 48)))c" -print -quit
+  local payload=$(($1 - (last * 4064 - 48)))
+  # A large file's spare id takes 16 bytes, so a shorter last payload is counted from 4064 on.
+  if (($1 > 1 << 20 && payload < 16)); then payload=$((payload + 4064)); fi
+  find vault -type f -size "$(((last + 1) * 4096 + payload))c" -print -quit
 }
 
 # spoil SIZE OFFSET: overwrites some bytes of that stored file.
