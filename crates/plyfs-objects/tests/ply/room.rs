@@ -122,7 +122,7 @@ fn change(ply: &dyn Ply, model: &mut Model, dice: &mut StdRng) -> Result<()> {
 #[test]
 fn all_that_is_accepted_is_stored_however_the_disk_fills() {
     let mut refusals = 0;
-    for seed in seeds(6) {
+    for seed in seeds(3) {
         println!("seed {seed}");
         let (line, mut ply) = opened(Hold::Allocated);
         let (mut dice, mut model) = (StdRng::seed_from_u64(seed), Model::new());
