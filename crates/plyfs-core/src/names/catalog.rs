@@ -9,9 +9,9 @@ use parking_lot::MutexGuard;
 
 use super::directory::Directory;
 use super::listing::{self, Alias, Listing};
-use super::stored::{self, Scope, Stored};
+use super::stored::{Scope, Stored};
 use super::{DirId, NameKeys};
-use crate::{Cover, DirEntry, Errno, Result, SetAttr, Time, check_name, tree};
+use crate::{Cover, DirEntry, Errno, Result, Time, check_name, tree};
 
 /// A miss trusts the catalog for this long before it looks whether a sync client has changed the directory.
 const TRUSTED: Duration = Duration::from_secs(1);
@@ -119,7 +119,8 @@ impl Directory {
         let (started, keys) = (Instant::now(), self.keys());
         // FAT keeps times to two seconds, so a change in the same tick could go unseen.
         let times = Some(self.times()?).filter(|(_, ctime)| ctime.seconds.abs_diff(Time::now().seconds) > 2);
-        let mut listing = listing::read(&*self.child, &keys)?;
+        let mut listing = listing::read(&*self.child, &keys, Some(&self.names.spares))?;
+        self.restore_sides(&listing);
         let (mut catalog, now) = self.catalog();
         if now.generation != keys.generation {
             drop((catalog, keys, now));
@@ -153,26 +154,40 @@ impl Directory {
         if let Some(alias) = catalog.aliases.get(name) {
             return Ok(Some(Stored { entry: alias.entry.clone(), scope: alias.scope, long: None }));
         }
+        let mut places = Vec::new();
         if let [only] = catalog.scopes[..] {
-            if let Some(last) = catalog.last.as_ref().filter(|last| last.0 == name && last.1.scope == only) {
-                return Ok(Some(last.1.clone()));
-            }
+            let last = catalog.last.as_ref().filter(|last| last.0 == name && last.1.scope == only);
+            let last = last.map(|last| last.1.clone());
             drop(catalog);
-            let stored = Stored::new(&keys, only, name);
-            self.catalog.lock().last = stored.clone().map(|stored| Box::new((name.to_owned(), stored)));
-            return Ok(stored);
+            let stored = last.or_else(|| {
+                let stored = Stored::new(&keys, only, name)?;
+                self.catalog.lock().last = Some(Box::new((name.to_owned(), stored.clone())));
+                Some(stored)
+            });
+            let Some(hashed) = stored.as_ref().and_then(Stored::hashed) else { return Ok(stored) };
+            places.extend(stored.into_iter().chain([hashed]));
+        } else {
+            places.extend(catalog.scopes.iter().filter_map(|&scope| Stored::new(&keys, scope, name)));
+            drop(catalog);
+            places.extend(places.iter().filter_map(Stored::hashed).collect::<Vec<_>>());
         }
-        let mut places: Vec<_> =
-            catalog.scopes.iter().filter_map(|&scope| Stored::new(&keys, scope, name)).collect();
         // A duplicate keeps its conflict name until the next listing, even if the original has gone.
+        let catalog = self.catalog.lock();
         places.retain(|stored| !catalog.aliases.values().any(|alias| alias.entry == stored.entry));
         drop(catalog);
         for stored in places {
-            if tree::optional(self.child.lookup(&stored.entry))?.is_some() {
+            if self.has(&stored)? {
                 return Ok(Some(stored));
             }
         }
         Ok(None)
+    }
+
+    fn has(&self, stored: &Stored) -> Result<bool> {
+        match tree::optional(self.child.lookup(&stored.entry)) {
+            Err(error) if error.is(Errno::NAMETOOLONG) => Ok(false),
+            found => Ok(found?.is_some()),
+        }
     }
 
     /// Runs `call` on the stored form of an entry that should exist. A miss is checked against a fresh catalog.
@@ -191,7 +206,7 @@ impl Directory {
         self.refresh()?;
         let other = match self.locate(name)? {
             Some(stored) if stored.scope.0 == cover => return Ok((stored, None)),
-            Some(stored) => tree::optional(self.child.lookup(&stored.entry))?.map(|_| stored),
+            Some(stored) => self.has(&stored)?.then_some(stored),
             None => None,
         };
         let (mut catalog, keys) = self.catalog();
@@ -208,54 +223,11 @@ impl Directory {
         &self,
         name: &OsStr,
         cover: Cover,
-        call: impl FnOnce(&Stored) -> Result<T>,
+        call: impl Fn(&Stored) -> Result<T>,
     ) -> Result<T> {
         match self.vacancy(name, cover)? {
-            (stored, None) => self.taking(name, &stored, || call(&stored)),
+            (stored, None) => self.taking(name, &stored, call),
             _ => Err(Errno::EXIST.into()),
-        }
-    }
-
-    /// Runs `call`, which makes the entry `stored`.
-    pub(super) fn taking<T>(
-        &self,
-        name: &OsStr,
-        stored: &Stored,
-        call: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let Some(sealed) = &stored.long else { return call() };
-        let (mtime, _) = self.times()?;
-        // Durable before its entry is, or a power cut could leave the entry without a name.
-        let written = tree::write_durably(&*self.child, stored::side_file(&stored::hash(sealed)), sealed);
-        let result = written.and_then(|()| call());
-        if result.is_err() {
-            self.vacated(name, stored);
-            // To the caller nothing has happened, though a side file has come and gone.
-            let _ = self.child.set_attr(&SetAttr { mtime: Some(mtime), ..SetAttr::default() });
-        }
-        result
-    }
-
-    /// Tidies up after `name` may have lost its entry. A side file that stays behind does no harm.
-    pub(super) fn vacated(&self, name: &OsStr, stored: &Stored) {
-        let hash = stored.long_hash();
-        let aliased = self.catalog().0.aliases.get(name).is_some_and(|alias| alias.entry == stored.entry);
-        let gone = |entry: &OsStr| self.child.lookup(entry).is_err_and(|error| error.is(Errno::NOENT));
-        if (hash.is_none() && !aliased) || !gone(&stored.entry) {
-            return;
-        }
-        if aliased {
-            self.catalog().0.aliases.remove(name);
-        }
-        let Some(hash) = hash else { return };
-        // Conflict copies share the side file of their original.
-        let shared = self.refresh().is_err()
-            || self.catalog().0.aliases.values().any(|alias| {
-                alias.entry != stored.entry && stored::long_hash(&alias.entry).as_ref() == Some(&hash)
-            })
-            || (aliased && !gone(&stored::long_entry(&hash)));
-        if !shared {
-            let _ = self.child.unlink(stored::side_file(&hash).as_ref());
         }
     }
 

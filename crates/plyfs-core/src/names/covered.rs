@@ -70,8 +70,8 @@ impl Directory {
                 _ => return Err(Errno::XDEV.into()),
             }
         }
-        let rename = || self.child.rename(&from.entry, &*target.child, &to.entry, how);
-        target.taking(new_name, &to, || {
+        target.taking(new_name, &to, |to| {
+            let rename = || self.child.rename(&from.entry, &*target.child, &to.entry, how);
             if how == Rename::Replace { target.needing_empty(&to.entry, rename) } else { rename() }
         })?;
         self.vacated(name, from);
@@ -86,7 +86,7 @@ impl Directory {
     /// Seals the name of an entry under another key.
     pub(crate) fn cover_anew(&self, name: &OsStr, key: KeyId) -> Result<()> {
         let (to, Some(from)) = self.vacancy(name, Cover::Key(key))? else { return Ok(()) };
-        self.taking(name, &to, || {
+        self.taking(name, &to, |to| {
             self.child.rename(&from.entry, &*self.child, &to.entry, Rename::NoReplace)
         })?;
         self.vacated(name, &from);

@@ -41,7 +41,7 @@ impl Directory {
             done => return done,
         };
         let directory = self.child.lookup(entry)?.node;
-        let listing = listing::read(&*directory, &self.keys())?;
+        let listing = listing::read(&*directory, &self.keys(), None)?;
         if !listing.opened.is_empty() || !listing.nameless.is_empty() {
             return Err(refusal);
         }
@@ -57,8 +57,8 @@ impl Directory {
             let remove = if litter.kind == Kind::Directory { Node::rmdir } else { Node::unlink };
             tree::optional(remove(&*directory, &litter.name))?;
         }
-        for (side, _) in &listing.sides {
-            tree::optional(directory.unlink(side))?;
+        for (side, hash) in &listing.sides {
+            self.names.spares.retire(&*directory, side, hash)?;
         }
         call()
     }

@@ -28,6 +28,9 @@ impl Judge for Side<'_> {
 impl Directory {
     pub(super) fn inspect_entries(&self, how: Inspect) -> Result<Vec<Finding>> {
         let (_, others) = self.relist()?;
+        if how == Inspect::Repair {
+            self.keep_spares(&others);
+        }
         let mut findings = Vec::new();
         // No walk of the tree comes by the side files.
         for (side, hash) in &others.sides {

@@ -5,6 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use foldhash::{HashMap, HashSet};
 
+use super::spares::Spares;
 use super::stored::{self, SEALED_MAX, Scope, Spelling, Variant};
 use super::{DirId, NameKeys};
 use crate::{Cover, DirEntry, Errno, Kind, Node, Result, check_name, tree};
@@ -36,12 +37,14 @@ pub(super) struct Listing {
     /// Shaped like sealed names, but not authentic.
     pub(super) unopened: Vec<DirEntry>,
     pub(super) sides: Vec<(OsString, String)>,
+    /// Entries whose side file is missing or spoilt, with the sealed name that a spare had.
+    pub(super) from_spares: Vec<(OsString, Vec<u8>)>,
     pub(super) long_hashes: HashSet<String>,
     pub(super) litter: Vec<DirEntry>,
     pub(super) foreign: Vec<DirEntry>,
 }
 
-pub(super) fn read(child: &dyn Node, keys: &NameKeys) -> Result<Listing> {
+pub(super) fn read(child: &dyn Node, keys: &NameKeys, spares: Option<&Spares>) -> Result<Listing> {
     let mut listing = Listing::default();
     let mut long = Vec::new();
     for stored in child.list()? {
@@ -71,13 +74,22 @@ pub(super) fn read(child: &dyn Node, keys: &NameKeys) -> Result<Listing> {
                 if is_bad_sector(&error) { read_side(child, side, &hash) } else { Err(error) }
             })
         };
-        match sides.find_map(|side| read(side).transpose()) {
-            Some(Ok(sealed)) => listing.open(keys, stored, &sealed, variant),
+        let sealed = match sides.find_map(|side| read(side).transpose()) {
+            Some(Ok(sealed)) => Some(sealed),
             Some(Err(error)) if is_bad_sector(&error) => {
-                listing.unreadable.insert(hash.clone());
-                listing.nameless.push(stored);
+                let spare = spares.and_then(|spares| spares.find(&hash));
+                listing.unreadable.extend(spare.is_none().then(|| hash.clone()));
+                spare
             }
             Some(Err(error)) => return Err(error),
+            None => (spares.and_then(|spares| spares.find(&hash)))
+                .inspect(|sealed| listing.from_spares.push((stored.name.clone(), sealed.clone()))),
+        };
+        match sealed {
+            Some(sealed) => {
+                let variant = variant.of_long(&stored.name, &sealed);
+                listing.open(keys, stored, &sealed, variant);
+            }
             None => listing.nameless.push(stored),
         }
         listing.long_hashes.insert(hash);
@@ -91,7 +103,7 @@ fn is_bad_sector(error: &crate::Error) -> bool {
 }
 
 /// The sealed name with this hash, or `None` if this side file is missing or holds anything else.
-fn read_side(child: &dyn Node, side: &OsStr, hash: &str) -> Result<Option<Vec<u8>>> {
+pub(super) fn read_side(child: &dyn Node, side: &OsStr, hash: &str) -> Result<Option<Vec<u8>>> {
     match tree::read_small(child, side, SEALED_MAX) {
         Ok(sealed) if stored::hash(&sealed) == hash => Ok(Some(sealed)),
         Ok(mut sealed) => {
@@ -167,7 +179,7 @@ impl Listing {
                 copies.push((alias, stored.kind));
                 continue;
             }
-            if variant != Variant::Exact {
+            if variant == Variant::OtherCase {
                 aliases.insert(name.clone(), alias);
             }
             shown.insert(name, stored.kind);

@@ -9,12 +9,15 @@ mod covered;
 mod directory;
 mod inspect;
 mod listing;
+mod sides;
+mod spares;
 mod stored;
 
 use std::sync::Arc;
 
 use self::catalog::Catalog;
 pub(crate) use self::directory::Directory;
+use self::spares::Spares;
 use self::stored::Scope;
 use crate::ring::Keys;
 use crate::{Access, Cover, Node, NodeTable, Ply, Result, Ring, tree};
@@ -48,7 +51,8 @@ pub trait NameCodec: Send + Sync {
 /// The ply that shows the tree of `child` under the names that the codecs of `ring` open. Entries that none of
 /// them opens are hidden, unless the ring is empty.
 pub fn adapt_ring(child: Arc<dyn Ply>, ring: Arc<Ring<dyn NameCodec>>) -> Arc<dyn Ply> {
-    let names = Arc::new(Names { ring, directories: NodeTable::default() });
+    let names =
+        Arc::new(Names { ring, spares: Spares::new(child.clone()), directories: NodeTable::default() });
     let root = names.wrap(child.root(), TOP, b"");
     Arc::new(NamesPly { child, names, root })
 }
@@ -62,7 +66,7 @@ pub fn is_stored_name(name: &std::ffi::OsStr) -> bool {
 /// Whether `codec` opens any name in the top of `child`, or `None` if no sealed name is there.
 #[doc(hidden)]
 pub fn recognises(child: &dyn Ply, codec: Box<dyn NameCodec>) -> Result<Option<bool>> {
-    let listing = listing::read(&*child.root(), &Ring::single(codec).keys())?;
+    let listing = listing::read(&*child.root(), &Ring::single(codec).keys(), None)?;
     let opened = !listing.opened.is_empty();
     Ok((opened || !listing.unopened.is_empty()).then_some(opened))
 }
@@ -70,6 +74,7 @@ pub fn recognises(child: &dyn Ply, codec: Box<dyn NameCodec>) -> Result<Option<b
 /// What the directories of one ply share.
 struct Names {
     ring: Arc<Ring<dyn NameCodec>>,
+    spares: Spares,
     directories: NodeTable<Directory>,
 }
 
@@ -104,6 +109,7 @@ impl Ply for NamesPly {
     }
 
     fn settle(&self) -> Result<()> {
+        self.names.spares.expire();
         self.child.settle()
     }
 }

@@ -12,6 +12,8 @@ use crate::{Cover, NAME_MAX};
 
 /// The longest sealed name that is stored whole. Its 192 characters leave 63 for a conflict suffix.
 const INLINE_MAX: usize = 120;
+/// The longest that fits whole in a store whose names end at 143 bytes, as those of eCryptfs do.
+const SHORT_STORE_MAX: usize = 88;
 /// No sealed name is shorter or longer than these.
 pub(super) const SEALED_MIN: usize = 40;
 pub(super) const SEALED_MAX: usize = 512;
@@ -52,6 +54,15 @@ impl Stored {
         })
     }
 
+    /// The other spelling of a whole name that is too long for some stores.
+    pub(super) fn hashed(&self) -> Option<Self> {
+        if self.entry.len() <= BASE32.encode_len(SHORT_STORE_MAX) || !matches!(self.scope.0, Cover::Key(_)) {
+            return None;
+        }
+        let Spelling::Inline { sealed, variant: Variant::Exact } = parse(&self.entry) else { return None };
+        Some(Self { entry: hashed_entry(&hash(&sealed)), scope: self.scope, long: Some(sealed) })
+    }
+
     /// The hash that names this entry's side file, if it is a long name or a copy of one.
     pub(super) fn long_hash(&self) -> Option<String> {
         long_hash(&self.entry)
@@ -73,6 +84,11 @@ pub(super) fn long_entry(hash: &str) -> OsString {
     format!("{LONG}{hash}").into()
 }
 
+/// In capitals, because plyfs 0.1 looks for such a name only whole, unless its listing shows another letter case.
+pub(super) fn hashed_entry(hash: &str) -> OsString {
+    long_entry(hash).to_ascii_uppercase()
+}
+
 pub(super) fn side_file(hash: &str) -> String {
     format!("{SIDE}{hash}")
 }
@@ -81,9 +97,23 @@ pub(super) fn side_file(hash: &str) -> String {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Variant {
     Exact,
+    /// A name that could be stored whole, in the spelling for a store with short names.
+    Hashed,
     OtherCase,
     /// Something follows it, as in every sync client's conflict copies.
     Suffixed,
+}
+
+impl Variant {
+    /// That of the long name `entry`, which its shape put down as `self`, now that its sealed name is known.
+    pub(super) fn of_long(self, entry: &OsStr, sealed: &[u8]) -> Self {
+        match self {
+            _ if sealed.len() > INLINE_MAX => self,
+            Self::Suffixed => self,
+            _ if sealed.len() > SHORT_STORE_MAX && entry == entry.to_ascii_uppercase() => Self::Hashed,
+            _ => Self::OtherCase,
+        }
+    }
 }
 
 /// What a name in the child's directory is, by its shape alone.
@@ -109,10 +139,12 @@ pub(super) fn parse(entry: &OsStr) -> Spelling {
     let bytes = BASE32.decode(stem).unwrap_or_default();
     let ours = if marker.is_some() { bytes.len() == HASH_LEN } else { bytes.len() >= SEALED_MIN };
     match marker {
+        // A download that rclone has not finished. It cuts a name over 100 bytes short, to make room for its suffix.
+        _ if suffix.ends_with(b".partial") && (ours || stem.len() >= BASE32.encode_len(SEALED_MIN)) => {
+            Spelling::Litter
+        }
         _ if !ours && is_litter(entry) => Spelling::Litter,
         _ if !ours => Spelling::Foreign,
-        // A download that rclone has not finished.
-        _ if suffix.ends_with(b".partial") => Spelling::Litter,
         Some(LONG) => Spelling::Long { hash: BASE32.encode(&bytes), variant },
         Some(_) => Spelling::Side { hash: BASE32.encode(&bytes) },
         None => Spelling::Inline { sealed: bytes, variant },
