@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use plyfs_core::{Attr, Errno, Kind, NewNode, Node, Owner, Rename, Result, SetAttr};
 use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags};
 
-use super::node::{FolderNode, Place, State, open_and_stat};
+use super::node::{FolderNode, Place, State};
+use super::sequential;
 use super::sys::{self, Identity, Stat};
 
 const SET_IDS: u32 = 0o6000;
@@ -38,8 +39,25 @@ pub(super) struct Known(HashMap<Key, Weak<FolderNode>>);
 
 impl Known {
     pub(super) fn forget(&mut self, kind: Kind, state: &State) {
-        let key = Key::new(kind, state.identity, state.places.last());
-        if self.0.get(&key).is_some_and(|node| node.strong_count() == 0) {
+        let others = state.places.iter().map(|place| place.identity).filter(|other| *other != state.identity);
+        for identity in others.chain([state.identity]) {
+            let key = Key::new(kind, identity, state.places.last());
+            if self.0.get(&key).is_some_and(|node| node.strong_count() == 0) {
+                self.0.remove(&key);
+            }
+        }
+    }
+
+    pub(super) fn live(&self) -> Vec<Arc<FolderNode>> {
+        self.0.values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Stops finding `node` by a number that none of its `places` has.
+    fn drop_number(&mut self, node: &FolderNode, places: &[Place], identity: Identity) {
+        let key = Key::Inode(identity);
+        if places.iter().all(|place| place.identity != identity)
+            && self.0.get(&key).is_some_and(|known| std::ptr::eq(known.as_ptr(), node))
+        {
             self.0.remove(&key);
         }
     }
@@ -52,8 +70,8 @@ struct Leaving {
 }
 
 impl FolderNode {
-    fn place(&self, name: &OsStr) -> Place {
-        Place { parent: self.arc(), name: name.into() }
+    fn place(&self, name: &OsStr, identity: Identity) -> Place {
+        Place { parent: self.arc(), name: name.into(), identity }
     }
 
     /// The node that `stat` found at `place`. A `fresh` inode may have the number of one that is gone.
@@ -66,7 +84,7 @@ impl FolderNode {
         earlier = slot.upgrade();
         if let (Some(node), Some(place)) = (&earlier, &place)
             && !fresh
-            && node.recognise(stat)
+            && node.kind == stat.attr.kind
             && node.accept(place, stat.attr.links)
         {
             return node.clone();
@@ -81,7 +99,12 @@ impl FolderNode {
     /// Adds `place`, unless what has this node's number there is more likely another file that reuses it.
     fn accept(&self, place: &Place, links: u32) -> bool {
         let mut state = self.state.lock();
-        if state.places.iter().rev().any(|known| known.is(&place.parent, &place.name)) {
+        if self.kind == Kind::Directory {
+            state.meet_directory(place.identity);
+        }
+        if let Some(known) = state.places.iter_mut().rev().find(|known| known.is(&place.parent, &place.name))
+        {
+            known.identity = place.identity;
             return true;
         }
         let same = links > 1 || state.places.is_empty() || state.held().is_some();
@@ -95,8 +118,8 @@ impl FolderNode {
     pub(super) fn find(&self, name: &OsStr) -> Result<(Arc<Self>, Attr)> {
         let fd = self.directory()?;
         let _entries = self.entries.read();
-        let stat = self.folder.permitted(&fd, || sys::stat(&fd, name))?;
-        Ok((self.intern(Some(self.place(name)), &stat, false), stat.attr))
+        let stat = self.folder.permitted(&fd, || self.stat_entry(&fd, name))?;
+        Ok((self.intern(Some(self.place(name, stat.identity)), &stat, false), stat.attr))
     }
 
     pub(super) fn make(&self, name: &OsStr, new: &NewNode<'_>) -> Result<(Arc<Self>, Attr)> {
@@ -110,8 +133,8 @@ impl FolderNode {
                 Kind::Symlink => fs::symlinkat(new.target, &fd, name),
                 kind => sys::make_special(&fd, name, kind, mode, new.device),
             })?;
-            let stat = self.folder.permitted(&fd, || sys::stat(&fd, name))?;
-            (self.intern(Some(self.place(name)), &stat, true), stat.attr)
+            let stat = self.folder.permitted(&fd, || self.stat_entry(&fd, name))?;
+            (self.intern(Some(self.place(name, stat.identity)), &stat, true), stat.attr)
         };
         let attr = self.hand_over(&node, attr, new)?;
         Ok((node, attr))
@@ -130,8 +153,12 @@ impl FolderNode {
             let _entries = self.entries.write();
             let open = || sys::open_at(&directory, path, flags | OFlags::RDWR, self.first_mode(new));
             let fd = Arc::new(self.folder.permitted(&directory, open)?);
-            let stat = sys::stat(&fd, "")?;
-            let node = self.intern(name.map(|name| self.place(name)), &stat, true);
+            if self.folder.is_sequential() {
+                sequential::finish(&fd)?;
+            }
+            self.overwrite_in_place_if_private(&fd);
+            let stat = self.identified(path, self.folder.stat(&fd, "")?);
+            let node = self.intern(name.map(|name| self.place(name, stat.identity)), &stat, true);
             let mut state = node.state.lock();
             state.open = vec![Arc::downgrade(&fd)];
             state.pin = name.is_none().then(|| fd.clone());
@@ -171,8 +198,36 @@ impl FolderNode {
         let _entries = self.entries.write();
         let link = || fs::linkat(fs::CWD, sys::path_of(&source), &fd, name, AtFlags::SYMLINK_FOLLOW);
         self.folder.permitted(&fd, link)?;
-        node.accept(&self.place(name), u32::MAX);
-        Ok(self.folder.permitted(&fd, || sys::stat(&fd, name))?.attr)
+        if self.folder.is_fuse {
+            // Or the kernel would go on counting one link under the old name.
+            let _ = sys::stat_afresh(&source, "");
+        }
+        let stat = self.folder.permitted(&fd, || self.stat_entry(&fd, name))?;
+        node.take_place(&self.place(name, stat.identity));
+        Ok(stat.attr)
+    }
+
+    /// Adds a place that is known to be this file's.
+    fn take_place(&self, place: &Place) {
+        let mut known = self.folder.known.lock();
+        self.accept(place, u32::MAX);
+        known.0.insert(Key::Inode(place.identity), self.this.clone());
+    }
+
+    /// Leaves this file's names to another node of the same file.
+    pub(super) fn give_places_to(&self, other: &Self) {
+        let places = std::mem::take(&mut self.state.lock().places);
+        places.iter().for_each(|place| other.take_place(place));
+    }
+
+    /// Notes the number that the store now gives this file under one of its names.
+    pub(super) fn renumber(&self, parent: &Self, name: &OsStr, identity: Identity) {
+        let (mut known, mut state) = (self.folder.known.lock(), self.state.lock());
+        let Some(place) = state.places.iter_mut().find(|place| place.is(parent, name)) else { return };
+        let old = std::mem::replace(&mut place.identity, identity);
+        state.identity = identity;
+        known.drop_number(self, &state.places, old);
+        known.0.insert(Key::Inode(identity), self.this.clone());
     }
 
     pub(super) fn remove(&self, name: &OsStr, flags: AtFlags) -> Result<()> {
@@ -188,10 +243,11 @@ impl FolderNode {
     fn before_removal(&self, directory: &OwnedFd, name: &OsStr) -> Result<Leaving, Errno> {
         self.folder.permitted(directory, || {
             // Deleting must work even when no descriptor is to be had.
-            match self.folder.pins_unlinked.then(|| open_and_stat(directory, name, OFlags::PATH)) {
-                Some(Ok((fd, stat))) => Ok(Leaving { fd: Some(fd), stat }),
+            match self.folder.pins_unlinked.then(|| self.folder.open_and_stat(directory, name, OFlags::PATH))
+            {
+                Some(Ok((fd, stat))) => Ok(Leaving { fd: Some(fd), stat: self.identified(name, stat) }),
                 Some(Err(Errno::NOENT)) => Err(Errno::NOENT),
-                _ => sys::stat(directory, name).map(|stat| Leaving { fd: None, stat }),
+                _ => self.stat_entry(directory, name).map(|stat| Leaving { fd: None, stat }),
             }
         })
     }
@@ -199,10 +255,14 @@ impl FolderNode {
     fn after_removal(&self, name: &OsStr, Leaving { fd, stat }: Leaving) {
         let links = if stat.attr.kind == Kind::Directory { 0 } else { stat.attr.links.saturating_sub(1) };
         let Some(node) = self.leave(name, &stat, links == 0) else { return };
-        let mut state = node.state.lock();
+        let (mut known, mut state) = (self.folder.known.lock(), node.state.lock());
+        // The caller holds this directory, so dropping the place drops no node.
         state.places.retain(|place| !place.is(self, name));
-        if state.places.is_empty() {
-            state.cached = None;
+        if !state.places.is_empty() {
+            known.drop_number(&node, &state.places, stat.identity);
+        } else {
+            drop(known);
+            (state.identity, state.cached) = (stat.identity, None);
             state.pin = fd.map(|fd| state.held().unwrap_or_else(|| Arc::new(fd)));
             state.remains = state.pin.is_none().then(|| Box::new(Attr { links, ..stat.attr }));
         }
@@ -210,7 +270,7 @@ impl FolderNode {
 
     /// The live node of the entry that was at `name`. If its key `lapses`, it is no longer found by it.
     fn leave(&self, name: &OsStr, stat: &Stat, lapses: bool) -> Option<Arc<Self>> {
-        let key = Key::new(stat.attr.kind, stat.identity, Some(&self.place(name)));
+        let key = Key::new(stat.attr.kind, stat.identity, Some(&self.place(name, stat.identity)));
         let mut known = self.folder.known.lock();
         if lapses { known.0.remove(&key)?.upgrade() } else { known.0.get(&key)?.upgrade() }
     }
@@ -219,9 +279,9 @@ impl FolderNode {
         let _change = self.folder.begin_change()?;
         let (from_fd, to_fd) = (self.directory()?, to.directory()?);
         let (first, second) = if std::ptr::from_ref(self) < to { (self, to) } else { (to, self) };
-        let _entries = (first.entries.write(), (!std::ptr::eq(self, to)).then(|| second.entries.write()));
+        let entries = (first.entries.write(), (!std::ptr::eq(self, to)).then(|| second.entries.write()));
 
-        let moving = self.folder.permitted(&from_fd, || sys::stat(&from_fd, name))?;
+        let moving = self.folder.permitted(&from_fd, || self.stat_entry(&from_fd, name))?;
         let target = match to.before_removal(&to_fd, new_name) {
             Err(Errno::NOENT) => None,
             target => Some(target?),
@@ -241,25 +301,48 @@ impl FolderNode {
             done => done,
         }?;
 
+        let mut kinds = target.iter().map(|target| target.stat.attr.kind).chain([moving.attr.kind]);
+        if self.folder.is_fuse && kinds.any(|kind| kind == Kind::Directory) {
+            self.folder.begin_epoch();
+        }
         // Between two names of one file, a rename does nothing.
-        if target.as_ref().is_some_and(|target| target.stat.identity == moving.identity) {
+        let stays = || {
+            self.folder.is_fuse
+                && how == Rename::Replace
+                && moving.attr.links > 1
+                && sys::stat_afresh(&from_fd, name).is_ok()
+        };
+        if target.as_ref().is_some_and(|target| target.stat.identity == moving.identity || stays()) {
             return Ok(());
         }
         let leave =
             |from: &Self, name, stat: &Stat| from.leave(name, stat, stat.attr.kind == Kind::Directory);
-        let moved = leave(self, name, &moving);
+        let (moved, mut swapped) = (leave(self, name, &moving), None);
         match target {
             Some(target) if how == Rename::Exchange => {
-                if let Some(swapped) = leave(to, new_name, &target.stat) {
-                    swapped.arrive((to, new_name), self.place(name));
-                }
+                swapped = Some((leave(to, new_name, &target.stat), target.stat))
             }
             Some(target) => to.after_removal(new_name, target),
             None => {}
         }
-        if let Some(moved) = moved {
-            moved.arrive((self, name), to.place(new_name));
-        }
+        // Gives a directory whose entries may have new numbers too.
+        let arrive =
+            |node: Option<Arc<Self>>, before: Identity, from, (parent, fd, name): (&Self, &OwnedFd, _)| {
+                let after = parent.number_after_move(fd, name, before);
+                let node = node?;
+                node.arrive(from, parent.place(name, before));
+                if after != before && node.kind != Kind::Directory {
+                    node.renumber(parent, name, after);
+                }
+                Some(node).filter(|node| after != before && node.kind == Kind::Directory)
+            };
+        let renumbered = [
+            swapped
+                .and_then(|(node, stat)| arrive(node, stat.identity, (to, new_name), (self, &from_fd, name))),
+            arrive(moved, moving.identity, (self, name), (to, &to_fd, new_name)),
+        ];
+        drop(entries);
+        renumbered.into_iter().flatten().for_each(|directory| directory.renumber_open_files());
         Ok(())
     }
 

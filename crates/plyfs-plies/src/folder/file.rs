@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use plyfs_core::{Access, Errno, File, PAGE, Result, Seek, Verify};
 use rustix::fs::{self, FallocateFlags, SeekFrom};
-use rustix::io::{pread, pwrite, retry_on_intr};
+use rustix::io::{pread, retry_on_intr};
 
 use super::{Change, Folder, sys};
 
@@ -79,15 +79,9 @@ impl File for FolderFile {
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         let _change = self.begin_change()?;
-        let mut done = 0;
-        while done < data.len() {
-            match retry_on_intr(|| pwrite(&self.fd, &data[done..], offset + done as u64))? {
-                0 => return Err(Errno::IO.into()),
-                len => done += len,
-            }
-        }
+        sys::write_all_at(&self.fd, offset, data)?;
         self.unflushed.store(self.needs_flush(), Ordering::Release);
-        self.write_behind(offset + done as u64, done as u64);
+        self.write_behind(offset + data.len() as u64, data.len() as u64);
         Ok(())
     }
 

@@ -8,53 +8,101 @@
 mod cache;
 mod entries;
 mod file;
+mod in_place;
 mod node;
+mod numbers;
 mod ops;
+mod reconnect;
+mod sequential;
+mod staged;
 mod sys;
 
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
-use plyfs_core::{Access, Errno, Kind, NewNode, Node, Owner, Ply, Result};
+use plyfs_core::{Access, Errno, Error, Kind, NewNode, Node, Owner, Ply, Result};
 use rustix::fs::{Mode, OFlags};
 
 use self::entries::Known;
 use self::node::FolderNode;
+use self::numbers::Numbers;
+use self::reconnect::Connection;
+pub use self::sequential::is_sequential;
 
 /// The name of the volume file, in the top of a store.
 pub const VOLUME_FILE: &str = "plyfs.toml";
 /// The name of the directory, in the top of a store, that holds all else that plyfs keeps for itself.
 pub const PRIVATE: &str = ".plyfs";
+/// The part of that directory which belongs to the plies above.
+const PLIES: &str = "plies";
+
+/// What a folder needs to know of the volume whose store it is.
+pub trait Volume: Send + Sync {
+    /// Whether the file `name` in the top of the store, which is some `plyfs*.toml`, is a copy of the volume file.
+    fn is_copy_of_file(&self, name: &OsStr) -> bool;
+
+    /// Finds the store by its path, after its file system has died. It must fail if anything else is there, or if
+    /// what is there is not wanted.
+    fn find_store(&self, is_wanted: &dyn Fn(&OwnedFd) -> bool) -> Result<OwnedFd>;
+}
 
 /// Opens the folder at `path`. With [`Access::Read`], every change gives `EROFS`.
 pub fn open(path: &Path, access: Access) -> Result<Arc<dyn Ply>> {
-    open_as(path, access, true)
+    open_as(path, access, true, None)
+}
+
+/// Opens a store of `volume`. It also hides the copies of the volume file that their names do not give away, and it
+/// outlives a file system that dies and is mounted again. The first [`Ply::settle`] after that fails.
+pub fn open_store(path: &Path, access: Access, volume: Weak<dyn Volume>) -> Result<Arc<dyn Ply>> {
+    open_as(path, access, true, Some(volume))
 }
 
 /// Opens a folder of the user's that is no store. It reserves no names, and so has no private directory. With
 /// [`Access::Read`] no mode is widened, even for a moment: what the modes forbid gives `EACCES`.
 pub fn open_plain(path: &Path, access: Access) -> Result<Arc<dyn Ply>> {
-    open_as(path, access, false)
+    open_as(path, access, false, None)
 }
 
-fn open_as(path: &Path, access: Access, is_store: bool) -> Result<Arc<dyn Ply>> {
+fn open_as(
+    path: &Path,
+    access: Access,
+    is_store: bool,
+    volume: Option<Weak<dyn Volume>>,
+) -> Result<Arc<dyn Ply>> {
     let fd = rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let is_fuse = sys::is_fuse(&fd)?;
     let folder = Arc::new(Folder {
         access,
         is_store,
         process: Owner { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() },
         pins_unlinked: sys::keeps_unlinked_nodes(&fd)?,
         is_local: sys::is_local(&fd)?,
+        is_fuse,
+        lacks_xattrs: is_fuse && sys::lacks_xattrs(&fd),
+        is_btrfs_store: is_store && sys::is_btrfs(&fd)?,
+        sequential: AtomicBool::new(false),
+        numbers: Numbers::default(),
+        volume,
+        connection: Connection::new(&fd),
+        epoch: AtomicU32::new(0),
         changed: AtomicBool::new(false),
+        lost_writes: AtomicBool::new(false),
         modes: RwLock::new(()),
         known: Mutex::default(),
     });
-    Ok(Arc::new(FolderPly(FolderNode::root(folder, fd)?)))
+    folder.learn_whether_sequential(&fd);
+    if folder.is_btrfs_store && access == Access::Write {
+        // A disk that is full already is left for another time.
+        let _ = in_place::convert(&fd);
+    }
+    let root = FolderNode::root(folder, fd)?;
+    *root.folder.connection.root.lock() = Arc::downgrade(&root);
+    Ok(Arc::new(FolderPly(root)))
 }
 
 /// Whether plyfs uses this name in the top of a store: the volume file, the private directory, or a sync
@@ -75,8 +123,21 @@ struct Folder {
     process: Owner,
     pins_unlinked: bool,
     is_local: bool,
+    is_fuse: bool,
+    lacks_xattrs: bool,
+    is_btrfs_store: bool,
+    /// Whether the store takes only whole files, written in order.
+    sequential: AtomicBool,
+    numbers: Numbers,
+    volume: Option<Weak<dyn Volume>>,
+    connection: Connection,
+    /// Goes up whenever what the kernel holds of the folder's directories may have become wrong: when the store has
+    /// returned, and in a FUSE store when a directory has moved, since rclone leaves those below at their old paths.
+    epoch: AtomicU32,
     /// Whether anything may have been written since the last `settle`.
     changed: AtomicBool,
+    /// Whether writes may have been lost since the last `settle`, which the next one reports.
+    lost_writes: AtomicBool,
     /// Held for writing while a mode is widened, so that nobody sees or overwrites the wider one.
     modes: RwLock<()>,
     known: Mutex<Known>,
@@ -95,6 +156,26 @@ impl Drop for Change<'_> {
 }
 
 impl Folder {
+    fn epoch(&self) -> u32 {
+        self.epoch.load(Ordering::Acquire)
+    }
+
+    fn begin_epoch(&self) {
+        self.epoch.fetch_add(1, Ordering::AcqRel);
+    }
+
+    fn volume(&self) -> Option<Arc<dyn Volume>> {
+        self.volume.as_ref()?.upgrade()
+    }
+
+    /// Whether `name`, in the top of the folder, is plyfs's own. A user may have a `plyfs-notes.toml` there.
+    fn reserves(&self, name: &OsStr) -> bool {
+        let lower = name.as_bytes().to_ascii_lowercase();
+        let may_be_copy = lower.starts_with(b"plyfs") && lower.ends_with(b".toml");
+        let is_copy = || self.volume().is_some_and(|volume| volume.is_copy_of_file(name));
+        self.is_store && (is_reserved(name) || (may_be_copy && is_copy()))
+    }
+
     fn begin_change(&self) -> Result<Change<'_>> {
         if self.access == Access::Read { Err(Errno::ROFS.into()) } else { Ok(Change(self)) }
     }
@@ -123,15 +204,8 @@ impl Folder {
 
 struct FolderPly(Arc<FolderNode>);
 
-impl Ply for FolderPly {
-    fn root(&self) -> Arc<dyn Node> {
-        self.0.clone()
-    }
-
-    fn private(&self, access: Access) -> Result<Arc<dyn Node>> {
-        if !self.0.folder.is_store {
-            return Err(Errno::OPNOTSUPP.into());
-        }
+impl FolderPly {
+    fn own_directory(&self, access: Access) -> Result<Arc<FolderNode>> {
         let name = OsStr::new(PRIVATE);
         let mut found = self.0.find(name);
         if access == Access::Write && found.as_ref().is_err_and(|error| error.is(Errno::NOENT)) {
@@ -141,17 +215,38 @@ impl Ply for FolderPly {
             }
             found = self.0.find(name);
         }
+        Ok(found?.0)
+    }
+}
+
+impl Ply for FolderPly {
+    fn root(&self) -> Arc<dyn Node> {
+        self.0.clone()
+    }
+
+    fn private(&self, access: Access) -> Result<Arc<dyn Node>> {
+        if !self.0.folder.is_store {
+            return Err(Errno::OPNOTSUPP.into());
+        }
         // The rest of it belongs to the volume file, and to this store alone.
-        plyfs_core::tree::subdirectory(&*found?.0, "plies", access)
+        plyfs_core::tree::subdirectory(&*self.0.reconnecting(|| self.own_directory(access))?, PLIES, access)
     }
 
     fn settle(&self) -> Result<()> {
-        let changed = &self.0.folder.changed;
+        let Folder { changed, lost_writes, .. } = &*self.0.folder;
+        let staged = self.0.folder.open_nodes().into_iter().filter_map(|node| node.staged());
+        let sent = staged.map(|staged| staged.send()).fold(Ok(()), Result::and);
         if changed.swap(false, Ordering::SeqCst) {
-            let synced = self.0.open_directory().and_then(|fd| Ok(rustix::fs::syncfs(fd)?));
+            let synced = self.0.reconnecting(|| Ok(rustix::fs::syncfs(self.0.open_directory()?)?));
             synced.inspect_err(|_| changed.store(true, Ordering::SeqCst))?;
         }
-        Ok(())
+        if lost_writes.swap(false, Ordering::SeqCst) {
+            return Err(Error::new(
+                Errno::IO,
+                "the store has failed, so writes that were not synced may be lost",
+            ));
+        }
+        sent
     }
 }
 

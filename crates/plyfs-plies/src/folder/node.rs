@@ -9,12 +9,13 @@ use plyfs_core::{Attr, Errno, Kind, Result};
 use rustix::fs::OFlags;
 use smallvec::SmallVec;
 
+use super::staged::Staged;
 use super::sys::{self, Identity, Stat};
 use super::{Folder, cache};
 
 pub(super) struct FolderNode {
     pub(super) folder: Arc<Folder>,
-    this: Weak<Self>,
+    pub(super) this: Weak<Self>,
     pub(super) kind: Kind,
     pub(super) is_root: bool,
     /// Held for writing while entries of this directory go or move, so that no call by name meets a node
@@ -26,7 +27,8 @@ pub(super) struct FolderNode {
 
 #[derive(Default)]
 pub(super) struct State {
-    /// Not relied on for directories, which are known by their place: some stores renumber what is not open.
+    /// That of a file with no place. Not relied on for directories, which are known by their place: some stores
+    /// renumber what is not open.
     pub(super) identity: Identity,
     /// The names by which the node has been reached. It may have others.
     pub(super) places: Places,
@@ -35,7 +37,12 @@ pub(super) struct State {
     /// The last attributes of an unlinked node, in a store where it cannot be pinned.
     pub(super) remains: Option<Box<Attr>>,
     pub(super) cached: Option<Arc<OwnedFd>>,
+    /// The folder's epoch in which `cached` was opened.
+    pub(super) cached_in: u32,
+    /// That in which the node was last reached by name.
+    pub(super) reached_in: u32,
     pub(super) open: Vec<Weak<OwnedFd>>,
+    pub(super) staged: Weak<Staged>,
 }
 
 /// Most nodes have one, which then needs no allocation.
@@ -45,6 +52,8 @@ type Places = SmallVec<[Place; 1]>;
 pub(super) struct Place {
     pub(super) parent: Arc<FolderNode>,
     pub(super) name: Arc<OsStr>,
+    /// What a file is known by here. Some stores give each of its names another.
+    pub(super) identity: Identity,
 }
 
 impl Place {
@@ -54,6 +63,13 @@ impl Place {
 }
 
 impl State {
+    /// Takes whatever directory is at this one's place for this one.
+    pub(super) fn meet_directory(&mut self, identity: Identity) {
+        if self.identity != identity {
+            (self.identity, self.cached) = (identity, None);
+        }
+    }
+
     /// A descriptor that is this node whatever happens to its names.
     pub(super) fn held(&self) -> Option<Arc<OwnedFd>> {
         self.open.iter().find_map(Weak::upgrade).or_else(|| self.pin.clone())
@@ -85,15 +101,23 @@ impl FolderNode {
         let mut tried = 0;
         loop {
             let place = self.state.lock().places.iter().rev().nth(tried).cloned();
-            let Some(Place { parent, name }) = place else { return Err(Errno::STALE.into()) };
+            let Some(Place { parent, name, .. }) = place else { return Err(Errno::STALE.into()) };
             let directory = parent.directory();
             let _entries = parent.entries.read();
             if !self.state.lock().places.iter().rev().any(|place| place.is(&parent, &name)) {
                 tried = 0;
                 continue;
             }
+            if self.folder.is_fuse
+                && let (Ok(fd), epoch) = (&directory, self.folder.epoch())
+                && std::mem::replace(&mut self.state.lock().reached_in, epoch) != epoch
+            {
+                sys::look_up_afresh(fd, &name);
+            }
             match directory.and_then(|fd| Ok(self.folder.permitted(&fd, || call(&fd, &name))?)) {
-                Ok((value, stat)) if self.recognise(&stat) => return Ok((value, stat)),
+                Ok((value, stat)) if self.recognise(&parent, &name, &parent.identified(&name, stat)) => {
+                    return Ok((value, stat));
+                }
                 Err(error) if ![Errno::NOENT, Errno::STALE, Errno::LOOP].contains(&error.errno()) => {
                     return Err(error);
                 }
@@ -103,15 +127,16 @@ impl FolderNode {
     }
 
     /// Whether `stat`, taken at one of this node's places, is of this node.
-    pub(super) fn recognise(&self, stat: &Stat) -> bool {
+    fn recognise(&self, parent: &Self, name: &OsStr, stat: &Stat) -> bool {
         if stat.attr.kind != self.kind {
             return false;
         }
         let mut state = self.state.lock();
-        if self.kind == Kind::Directory && state.identity != stat.identity {
-            (state.identity, state.cached) = (stat.identity, None);
+        if self.kind == Kind::Directory {
+            state.meet_directory(stat.identity);
+            return true;
         }
-        state.identity == stat.identity
+        state.places.iter().rev().any(|place| place.identity == stat.identity && place.is(parent, name))
     }
 
     /// Runs `by_name`, or `on_held` if the node is open or has lost its names, even in the meantime.
@@ -133,7 +158,8 @@ impl FolderNode {
     }
 
     fn open_path(&self) -> Result<Arc<OwnedFd>> {
-        let (fd, _) = self.by_name(|directory, name| open_and_stat(directory, name, OFlags::PATH))?;
+        let (fd, _) =
+            self.by_name(|directory, name| self.folder.open_and_stat(directory, name, OFlags::PATH))?;
         Ok(Arc::new(fd))
     }
 
@@ -158,18 +184,22 @@ impl FolderNode {
         self.open_into_cache()
     }
 
-    fn parent(&self) -> Option<Arc<Self>> {
+    pub(super) fn parent(&self) -> Option<Arc<Self>> {
         self.state.lock().places.last().map(|place| place.parent.clone())
     }
 
     fn ready(&self) -> Option<Arc<OwnedFd>> {
         let state = self.state.lock();
-        state.cached.clone().or_else(|| state.pin.clone())
+        let is_current = state.cached_in == self.folder.epoch();
+        state.cached.clone().filter(|_| is_current).or_else(|| state.pin.clone())
     }
 
     fn open_into_cache(&self) -> Result<Arc<OwnedFd>> {
+        let epoch = self.folder.epoch();
         let fd = self.reach(Ok, || self.open_path())?;
-        self.state.lock().cached = Some(fd.clone());
+        let mut state = self.state.lock();
+        (state.cached, state.cached_in) = (Some(fd.clone()), epoch);
+        drop(state);
         cache::admit(&self.arc());
         Ok(fd)
     }
@@ -181,14 +211,17 @@ impl FolderNode {
     }
 }
 
-pub(super) fn open_and_stat(
-    directory: &OwnedFd,
-    name: &OsStr,
-    flags: OFlags,
-) -> Result<(OwnedFd, Stat), Errno> {
-    let fd = sys::open_at(directory, name, flags, 0)?;
-    let stat = sys::stat(&fd, "")?;
-    Ok((fd, stat))
+impl Folder {
+    pub(super) fn open_and_stat(
+        &self,
+        directory: &OwnedFd,
+        name: &OsStr,
+        flags: OFlags,
+    ) -> Result<(OwnedFd, Stat), Errno> {
+        let fd = sys::open_at(directory, name, flags, 0)?;
+        let stat = self.stat(&fd, "")?;
+        Ok((fd, stat))
+    }
 }
 
 impl Drop for FolderNode {

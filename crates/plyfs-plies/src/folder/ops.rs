@@ -13,12 +13,12 @@ use plyfs_core::{
 use rustix::fs::{self, AtFlags, OFlags, RawDir, XattrFlags};
 
 use super::file::FolderFile;
-use super::node::{FolderNode, open_and_stat};
-use super::{is_reserved, sys};
+use super::node::FolderNode;
+use super::sys;
 
 impl FolderNode {
     fn hides(&self, name: &OsStr) -> bool {
-        self.is_root && self.folder.is_store && is_reserved(name)
+        self.is_root && self.folder.reserves(name)
     }
 
     fn existing<'a>(&self, name: &'a OsStr) -> Result<&'a OsStr> {
@@ -47,8 +47,18 @@ impl FolderNode {
     }
 
     fn with_descriptor<T>(&self, call: impl Fn(&OwnedFd) -> Result<T, Errno>) -> Result<T> {
-        let fd = self.descriptor()?;
-        Ok(self.folder.permitted(&fd, || call(&fd))?)
+        self.reconnecting(|| {
+            let fd = self.descriptor()?;
+            Ok(self.folder.permitted(&fd, || call(&fd))?)
+        })
+    }
+
+    fn with_xattrs<T>(&self, call: impl Fn(&OwnedFd) -> Result<T, Errno>) -> Result<T> {
+        self.with_descriptor(|fd| match call(fd) {
+            // What rclone 1.60 answers for a file.
+            Err(Errno::IO) if self.folder.lacks_xattrs => Err(Errno::OPNOTSUPP),
+            done => done,
+        })
     }
 
     /// The descriptor of a node that has lost its names through this ply, or never had one.
@@ -57,21 +67,61 @@ impl FolderNode {
         state.held().filter(|_| state.places.is_empty())
     }
 
-    fn open_descriptor(&self, flags: OFlags) -> Result<OwnedFd> {
+    pub(super) fn open_descriptor(&self, flags: OFlags) -> Result<OwnedFd> {
         let reopen = |fd: Arc<OwnedFd>| Ok(self.folder.permitted(&fd, || sys::reopen(&fd, flags))?);
         // Should a FIFO have taken the file's place, opening it must not wait.
         let eager = flags | OFlags::NONBLOCK | OFlags::NOCTTY;
         // By name even if it is open: what is written to a file that a sync client has replaced would be lost.
-        match self.by_name(|directory, name| open_and_stat(directory, name, eager)) {
+        match self.by_name(|directory, name| self.folder.open_and_stat(directory, name, eager)) {
             Ok((fd, _)) => Ok(fd),
             Err(error) if error.is(Errno::ACCESS) || error.is(Errno::AGAIN) => {
-                let named = self.by_name(|directory, name| Ok(((), sys::stat(directory, name)?)));
+                let named = self.by_name(|directory, name| Ok(((), self.folder.stat(directory, name)?)));
                 named.map(drop).or_else(|error| self.unnamed().map(drop).ok_or(error))?;
                 reopen(self.descriptor()?)
             }
             Err(error) if error.is(Errno::ISDIR) => Err(Errno::STALE.into()),
             Err(error) => self.unnamed().map_or(Err(error), reopen),
         }
+    }
+
+    /// The attributes that the store has.
+    pub(super) fn stored_attr(&self) -> Result<Attr> {
+        let held = |fd: Arc<OwnedFd>| Ok(self.folder.permitted(&fd, || self.folder.stat(&fd, ""))?.attr);
+        let named = || self.by_name(|directory, name| Ok(((), self.folder.stat(directory, name)?)));
+        self.reach(held, || Ok(named()?.1.attr))
+            .or_else(|error| self.state.lock().remains.as_deref().copied().ok_or(error))
+    }
+
+    fn set_stored_attr(&self, change: &SetAttr) -> Result<Attr> {
+        let fd = self.descriptor()?;
+        let _modes = self.folder.modes.read();
+        sys::apply(&fd, change)?;
+        Ok(self.folder.stat(&fd, "")?.attr)
+    }
+
+    fn open_directly(&self, access: Access) -> Result<Arc<dyn File>> {
+        let fd = Arc::new(self.open_descriptor(if access == Access::Read {
+            OFlags::RDONLY
+        } else {
+            OFlags::RDWR
+        })?);
+        let register = || {
+            let mut state = self.state.lock();
+            state.open.retain(|fd| fd.strong_count() > 0);
+            state.open.push(Arc::downgrade(&fd));
+            drop(state);
+            self.count_as_open();
+        };
+        match access {
+            Access::Read => register(),
+            Access::Write => self.unless_open_as_another(&fd, register)?,
+        }
+        Ok(Arc::new(FolderFile::new(self.folder.clone(), fd, access)))
+    }
+
+    /// A sequential store gets a new file for each change, which would lose what only the old one had.
+    fn refuse_if_sequential(&self, errno: Errno) -> Result<()> {
+        if self.kind == Kind::File && self.folder.is_sequential() { Err(errno.into()) } else { Ok(()) }
     }
 }
 
@@ -81,9 +131,7 @@ impl Node for FolderNode {
     }
 
     fn attr(&self) -> Result<Attr> {
-        let held = |fd: Arc<OwnedFd>| Ok(self.folder.permitted(&fd, || sys::stat(&fd, ""))?.attr);
-        self.reach(held, || Ok(self.by_name(|directory, name| Ok(((), sys::stat(directory, name)?)))?.1.attr))
-            .or_else(|error| self.state.lock().remains.as_deref().copied().ok_or(error))
+        self.with_unsent(|_| self.reconnecting(|| self.stored_attr()))
     }
 
     fn set_attr(&self, change: &SetAttr) -> Result<Attr> {
@@ -91,19 +139,25 @@ impl Node for FolderNode {
         if self.kind == Kind::Symlink && change.mode.is_some() {
             return Err(Errno::OPNOTSUPP.into());
         }
-        let fd = self.descriptor()?;
-        let _modes = self.folder.modes.read();
-        sys::apply(&fd, change)?;
-        Ok(sys::stat(&fd, "")?.attr)
+        self.with_unsent(|local| {
+            let Some(local) = local else { return self.reconnecting(|| self.set_stored_attr(change)) };
+            sys::apply(local, &SetAttr { mtime: change.mtime, ..SetAttr::default() })?;
+            if self.state.lock().places.is_empty() {
+                self.stored_attr()
+            } else {
+                self.set_stored_attr(change)
+            }
+        })
     }
 
     fn lookup(&self, name: &OsStr) -> Result<Found> {
-        let (node, attr) = self.find(self.existing(name)?)?;
+        let (node, attr) = self.reconnecting(|| self.find(self.existing(name)?))?;
+        let attr = if node.staged().is_some() { node.attr()? } else { attr };
         Ok(Found { node, attr })
     }
 
     fn list(&self) -> Result<Vec<DirEntry>> {
-        let fd = self.open_directory()?;
+        let fd = self.reconnecting(|| self.open_directory())?;
         sys::keep_atime(&fd);
         let mut buffer = [MaybeUninit::uninit(); 32 << 10];
         let mut stream = RawDir::new(&fd, &mut buffer);
@@ -118,7 +172,7 @@ impl Node for FolderNode {
             if self.existing(name).is_err() {
                 continue;
             }
-            let stat = || self.folder.permitted(&fd, || sys::stat(&fd, name));
+            let stat = || self.folder.permitted(&fd, || self.folder.stat(&fd, name));
             match sys::kind(entry.file_type()).map_or_else(|| stat().map(|stat| stat.attr.kind), Ok) {
                 Err(Errno::NOENT) => {}
                 kind => entries.push(DirEntry { name: name.to_owned(), kind: kind? }),
@@ -131,30 +185,41 @@ impl Node for FolderNode {
         if new.kind == Kind::File {
             return Ok(self.create_open(Some(name), new)?.0);
         }
-        let (node, attr) = self.make(self.vacant(name)?, new)?;
+        let (node, attr) = self.reconnecting(|| self.make(self.vacant(name)?, new))?;
         Ok(Found { node, attr })
     }
 
     fn create_open(&self, name: Option<&OsStr>, new: &NewNode<'_>) -> Result<(Found, Arc<dyn File>)> {
-        let (node, attr, fd) = self.make_file(name.map(|name| self.vacant(name)).transpose()?, new)?;
-        Ok((Found { node, attr }, Arc::new(FolderFile::new(self.folder.clone(), fd, Access::Write))))
+        let name = name.map(|name| self.vacant(name)).transpose()?;
+        let (node, attr, fd) = self.reconnecting(|| self.make_file(name, new))?;
+        let file = if self.folder.is_sequential() {
+            node.open_staged(Access::Write, true)?
+        } else {
+            node.count_as_open();
+            Arc::new(FolderFile::new(self.folder.clone(), fd, Access::Write))
+        };
+        Ok((Found { node, attr }, file))
     }
 
     fn link(&self, name: &OsStr, node: &dyn Node) -> Result<Attr> {
-        self.add_link(self.vacant(name)?, self.sibling(node)?)
+        let (name, node) = (self.vacant(name)?, self.sibling(node)?);
+        node.refuse_if_sequential(Errno::PERM)?;
+        self.reconnecting(|| self.add_link(name, node))
     }
 
     fn unlink(&self, name: &OsStr) -> Result<()> {
-        self.remove(self.existing(name)?, AtFlags::empty())
+        self.reconnecting(|| self.remove(self.existing(name)?, AtFlags::empty()))
     }
 
     fn rmdir(&self, name: &OsStr) -> Result<()> {
-        self.remove(self.existing(name)?, AtFlags::REMOVEDIR)
+        self.reconnecting(|| self.remove(self.existing(name)?, AtFlags::REMOVEDIR))
     }
 
     fn rename(&self, name: &OsStr, directory: &dyn Node, new_name: &OsStr, how: Rename) -> Result<()> {
         let directory = self.sibling(directory)?;
-        self.move_entry(self.existing(name)?, directory, directory.vacant(new_name)?, how)
+        self.reconnecting(|| {
+            self.move_entry(self.existing(name)?, directory, directory.vacant(new_name)?, how)
+        })
     }
 
     fn read_link(&self) -> Result<OsString> {
@@ -170,19 +235,20 @@ impl Node for FolderNode {
             Kind::Directory => return Err(Errno::ISDIR.into()),
             _ => return Err(Errno::INVAL.into()),
         }
-        let flags = match access {
-            Access::Read => OFlags::RDONLY,
-            Access::Write => self.folder.begin_change().map(|_| OFlags::RDWR)?,
-        };
-        let fd = Arc::new(self.open_descriptor(flags)?);
-        let mut state = self.state.lock();
-        state.open.retain(|fd| fd.strong_count() > 0);
-        state.open.push(Arc::downgrade(&fd));
-        Ok(Arc::new(FolderFile::new(self.folder.clone(), fd, access)))
+        if access == Access::Write {
+            drop(self.folder.begin_change()?);
+        }
+        self.reconnecting(|| {
+            if self.folder.is_sequential() {
+                self.open_staged(access, false)
+            } else {
+                self.open_directly(access)
+            }
+        })
     }
 
     fn xattr(&self, name: &OsStr) -> Result<Vec<u8>> {
-        self.with_descriptor(|fd| {
+        self.with_xattrs(|fd| {
             sys::sized(|value| {
                 sys::either(fd, fs::fgetxattr(fd, name, &mut *value), |path| fs::getxattr(path, name, value))
             })
@@ -190,7 +256,7 @@ impl Node for FolderNode {
     }
 
     fn list_xattrs(&self) -> Result<Vec<OsString>> {
-        let list = self.with_descriptor(|fd| {
+        let list = self.with_xattrs(|fd| {
             sys::sized(|list| {
                 sys::either(fd, fs::flistxattr(fd, &mut *list), |path| fs::listxattr(path, list))
             })
@@ -203,12 +269,13 @@ impl Node for FolderNode {
 
     fn set_xattr(&self, name: &OsStr, value: &[u8], how: SetXattr) -> Result<()> {
         let _change = self.folder.begin_change()?;
+        self.refuse_if_sequential(Errno::OPNOTSUPP)?;
         let flags = match how {
             SetXattr::Any => XattrFlags::empty(),
             SetXattr::Create => XattrFlags::CREATE,
             SetXattr::Replace => XattrFlags::REPLACE,
         };
-        self.with_descriptor(|fd| {
+        self.with_xattrs(|fd| {
             sys::either(fd, fs::fsetxattr(fd, name, value, flags), |path| {
                 fs::setxattr(path, name, value, flags)
             })
@@ -217,9 +284,7 @@ impl Node for FolderNode {
 
     fn remove_xattr(&self, name: &OsStr) -> Result<()> {
         let _change = self.folder.begin_change()?;
-        self.with_descriptor(|fd| {
-            sys::either(fd, fs::fremovexattr(fd, name), |path| fs::removexattr(path, name))
-        })
+        self.with_xattrs(|fd| sys::either(fd, fs::fremovexattr(fd, name), |path| fs::removexattr(path, name)))
     }
 
     fn mark_read(&self) -> Result<()> {
@@ -242,7 +307,7 @@ impl Node for FolderNode {
     }
 
     fn sync_entries(&self) -> Result<()> {
-        match fs::fsync(self.open_directory()?) {
+        match fs::fsync(self.reconnecting(|| self.open_directory())?) {
             // The store has no way to sync a directory.
             Err(Errno::INVAL) => Ok(()),
             done => Ok(done?),
@@ -250,7 +315,7 @@ impl Node for FolderNode {
     }
 
     fn space(&self) -> Result<Space> {
-        let stat = fs::fstatvfs(self.descriptor()?)?;
+        let stat = self.reconnecting(|| Ok(fs::fstatvfs(self.descriptor()?)?))?;
         let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize);
         Ok(Space {
             total: bytes(stat.f_blocks),

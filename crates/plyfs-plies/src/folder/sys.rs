@@ -7,13 +7,18 @@ use plyfs_core::{Attr, Errno, Kind, Owner, SetAttr, Time};
 use rustix::fs::{
     self, AtFlags, FileType, Gid, Mode, OFlags, StatxFlags, StatxTimestamp, Timespec, Timestamps, Uid,
 };
+use rustix::io::{pwrite, retry_on_intr};
 use rustix::path::Arg;
 
 type Result<T> = std::result::Result<T, Errno>;
 
+const FUSE: u32 = 0x6573_5546;
+const BTRFS: u32 = 0x9123_683e;
+
 /// A device and an inode number.
 pub(super) type Identity = (u64, u64);
 
+#[derive(Clone, Copy)]
 pub(super) struct Stat {
     pub(super) identity: Identity,
     pub(super) attr: Attr,
@@ -39,8 +44,22 @@ pub(super) fn file_type(kind: Kind) -> FileType {
 
 /// The entry `name` of the directory `fd`, or `fd` itself if the name is empty.
 pub(super) fn stat(fd: impl AsFd, name: impl Arg) -> Result<Stat> {
+    stat_with(fd, name, AtFlags::empty())
+}
+
+/// The same, from the file system itself and not from the kernel's cache.
+pub(super) fn stat_afresh(fd: impl AsFd, name: impl Arg) -> Result<Stat> {
+    stat_with(fd, name, AtFlags::STATX_FORCE_SYNC)
+}
+
+/// Asks no server.
+pub(super) fn cached_identity(fd: &OwnedFd) -> Result<Identity> {
+    stat_with(fd, "", AtFlags::STATX_DONT_SYNC).map(|stat| stat.identity)
+}
+
+fn stat_with(fd: impl AsFd, name: impl Arg, flags: AtFlags) -> Result<Stat> {
     let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
-    let stat = fs::statx(fd, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, wanted)?;
+    let stat = fs::statx(fd, name, flags | AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, wanted)?;
     let time = |time: StatxTimestamp| Time { seconds: time.tv_sec, nanos: time.tv_nsec.min(999_999_999) };
     let attr = Attr {
         serial: stat.stx_ino,
@@ -61,6 +80,22 @@ pub(super) fn stat(fd: impl AsFd, name: impl Arg) -> Result<Stat> {
 
 pub(super) fn open_at(directory: &OwnedFd, name: impl Arg, flags: OFlags, mode: u32) -> Result<OwnedFd> {
     fs::openat(directory, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::from_raw_mode(mode))
+}
+
+pub(super) fn write_all_at(fd: &OwnedFd, offset: u64, data: &[u8]) -> Result<()> {
+    let mut done = 0;
+    while done < data.len() {
+        match retry_on_intr(|| pwrite(fd, &data[done..], offset + done as u64))? {
+            0 => return Err(Errno::IO),
+            len => done += len,
+        }
+    }
+    Ok(())
+}
+
+/// Makes the kernel ask again what is under a name. This rename always fails, but only after such a lookup.
+pub(super) fn look_up_afresh(directory: &OwnedFd, name: &OsStr) {
+    let _ = fs::renameat_with(directory, name, directory, name, fs::RenameFlags::NOREPLACE);
 }
 
 pub(super) fn make_special(
@@ -141,16 +176,28 @@ pub(super) fn sized(call: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>
 /// Whether a descriptor keeps an unlinked node usable and unseen. Network file systems instead leave a
 /// placeholder that blocks `rmdir`, and FUSE daemons tend to forget the node.
 pub(super) fn keeps_unlinked_nodes(fd: &OwnedFd) -> Result<bool> {
-    const NFS_FUSE_SMB2_CIFS: [u32; 4] = [0x6969, 0x6573_5546, 0xfe53_4d42, 0xff53_4d42];
+    const NFS_FUSE_SMB2_CIFS: [u32; 4] = [0x6969, FUSE, 0xfe53_4d42, 0xff53_4d42];
     Ok(!NFS_FUSE_SMB2_CIFS.contains(&(fs::fstatfs(fd)?.f_type as u32)))
+}
+
+pub(super) fn is_fuse(fd: &OwnedFd) -> Result<bool> {
+    Ok(fs::fstatfs(fd)?.f_type as u32 == FUSE)
+}
+
+pub(super) fn lacks_xattrs(fd: &OwnedFd) -> bool {
+    fs::listxattr(path_of(fd), &mut [0u8; 0]) == Err(Errno::OPNOTSUPP)
+}
+
+pub(super) fn is_btrfs(fd: &OwnedFd) -> Result<bool> {
+    Ok(fs::fstatfs(fd)?.f_type as u32 == BTRFS)
 }
 
 /// Whether the file system is known to be on this machine, and so to refuse a write at once rather than at `close`.
 pub(super) fn is_local(fd: &OwnedFd) -> Result<bool> {
     const LOCAL: [u32; 9] = [
+        BTRFS,
         0xef53,      // ext2, ext3 and ext4
         0x5846_5342, // XFS
-        0x9123_683e, // btrfs
         0xf2f5_2010, // F2FS
         0x2fc1_2fc1, // ZFS
         0xca45_1a4e, // bcachefs
