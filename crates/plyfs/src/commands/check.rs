@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::failure::{DAMAGE, Failure, Result};
 use crate::offline::links::Links;
 use crate::offline::located::Located;
+use crate::offline::long_paths::LongPaths;
 use crate::offline::stored;
 use crate::offline::walk::{Place, Visitor, walk};
 use crate::opening::Opening;
@@ -60,9 +61,12 @@ impl Check {
         let (volume, ply) = self.open().map_err(|failure| self.unopened(failure))?;
         let behind = self.repair.then(|| copying(|| ply.copied(), || ply.catch_up()).err()).flatten();
         let (progress, links, tally) = Default::default();
-        let checker = Checker { ply: &ply, repair: self.repair, json: self.json, progress, links, tally };
+        let long_paths = LongPaths::new(&ply, self.json);
+        let checker =
+            Checker { ply: &ply, repair: self.repair, json: self.json, progress, links, long_paths, tally };
         checker.report_stores(&volume, behind);
         checker.progress.during("checking", || walk(&ply.root(), &checker));
+        checker.long_paths.notices().into_iter().for_each(|notice| checker.report_located(notice));
         let (degraded, stack) = (!ply.lagging().is_empty(), PlyReport::of(&ply));
         let (progress, mut tally) = (checker.progress, checker.tally.into_inner());
         let closed = stored(ply.close());
@@ -135,6 +139,7 @@ struct Checker<'a> {
     progress: Progress,
     /// For a node that has been inspected, the path under which damage was reported, if any was.
     links: Links<Option<PathBuf>>,
+    long_paths: LongPaths,
     tally: Mutex<Tally>,
 }
 
@@ -190,15 +195,18 @@ impl Checker<'_> {
         })
     }
 
-    fn report(&self, place: &Place<()>, finding: Finding) {
+    fn report(&self, place: &Place<usize>, finding: Finding) {
+        self.report_located(Located::new(place.path(), finding));
+    }
+
+    fn report_located(&self, located: Located) {
         let mut tally = self.tally.lock();
-        let (label, counter) = match (finding.severity, &finding.repair) {
+        let (label, counter) = match (located.finding.severity, &located.finding.repair) {
             (Severity::Damage, None) => ("damage", &mut tally.damage),
             (Severity::Damage, Some(_)) => ("repaired", &mut tally.repaired),
             _ => ("notice", &mut tally.notices),
         };
         *counter += 1;
-        let located = Located::new(place.path(), finding);
         if self.json {
             tally.kept.push(located);
         } else {
@@ -209,9 +217,10 @@ impl Checker<'_> {
 }
 
 impl Visitor for Checker<'_> {
-    type State = ();
+    /// The length of its stored path.
+    type State = usize;
 
-    fn visit(&self, place: &Place<()>, found: &Found) -> plyfs_core::Result<Option<()>> {
+    fn visit(&self, place: &Place<usize>, found: &Found) -> plyfs_core::Result<Option<usize>> {
         self.progress.add(place.parent.is_some().into(), 0);
         self.links.share(found, |inspected| match inspected {
             Some(None) => {}
@@ -226,10 +235,10 @@ impl Visitor for Checker<'_> {
                 self.progress.add(0, if found.attr.kind == Kind::File { found.attr.size } else { 0 });
             }
         });
-        Ok(Some(()))
+        Ok(Some(self.long_paths.measure(place, found.attr.kind)))
     }
 
-    fn fail(&self, place: &Place<()>, error: Error) {
+    fn fail(&self, place: &Place<usize>, error: Error) {
         self.report(place, unreadable(error));
     }
 }

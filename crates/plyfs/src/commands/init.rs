@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use plyfs_plies::folder::is_sequential;
 use plyfs_plies::group::MEMBERS_MAX;
 use plyfs_volume::{CIPHERS, Cipher, Exposure, LayerKind, NewVolume, Spread, Stack, Url, parse_url};
 
@@ -116,6 +117,7 @@ impl Init {
         let stack = if self.transparent { stack.transparent()? } else { stack };
         // With a URL as VOLUME, a relative path is refused below.
         let start = if url.is_some() { Path::new("") } else { &self.volume };
+        stack.check_paths(start)?;
         let stores =
             stack.folders().map(|(_, path)| path).chain(stack.urls().filter_map(|(_, url)| url.local_path()));
         let mut folders = stores.map(|path| start.join(path)).chain(url.is_none().then(|| start.into()));
@@ -127,6 +129,10 @@ impl Init {
                 "{} will see only how many objects it holds, and when each is used",
                 called(name, url)
             ));
+        }
+        for folder in stack.folders().map(|(_, path)| start.join(path)).filter(|folder| is_sequential(folder))
+        {
+            recommend_packed(&folder.components().collect::<PathBuf>());
         }
         if stack.transparent_ply().is_some() {
             tell(
@@ -168,6 +174,16 @@ impl Init {
 /// A lone store's name is `store`, which says nothing.
 fn called(name: &str, place: impl Display) -> String {
     if name == "store" { format!("the store at {place}") } else { format!("the store `{name}` at {place}") }
+}
+
+fn recommend_packed(folder: &Path) {
+    let packed = format!("packed:{}", std::path::absolute(folder).as_deref().unwrap_or(folder).display());
+    let advice = format!(
+        "{} takes only whole files, so each change to a file sends all of it again; give {} in its place",
+        folder.display(),
+        quoted(packed.as_ref())
+    );
+    tell("warning", &advice);
 }
 
 /// Says what a store will see. Anything beyond what every store sees is a warning.

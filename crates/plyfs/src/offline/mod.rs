@@ -6,6 +6,7 @@ mod copy;
 mod earlier;
 pub mod links;
 pub mod located;
+pub mod long_paths;
 pub mod media;
 mod metadata;
 mod nodes;

@@ -141,3 +141,21 @@ fn json_holds_nothing_that_a_terminal_acts_on() {
         assert_eq!(serde_json::from_str::<Value>(&out).unwrap()[list][0]["path"], name);
     }
 }
+
+#[test]
+fn files_whose_stored_paths_are_too_long_to_sync_are_named() {
+    let scene = Scene::new();
+    scene.script(
+        r#"deep() { echo "in/$(printf 'd/%.0s' $(seq $(($1 - 1))))"; }
+        mkdir -p "$(deep 63)"; touch "$(deep 6)"six "$(deep 7)"seven{10..39} "$(deep 62)"x62 "$(deep 63)"x63
+        ply import vault in; ply init packed:pack --kdf cheap > /dev/null; ply import packed:pack in
+        ply check packed:pack | grep ' 0 notices'
+        fails '' rsync -a "$PWD/vault" copy; equal "$(find copy/vault/[a-z2-7]* -type f ! -name '*.toml' | wc -l)" 32"#,
+    );
+    let out = scene.run("check vault --passphrase-file pw").ok().out;
+    assert!(out.contains("notice: d/d/d/d/d/d/seven10: its stored path is too long for OneDrive\n"), "{out}");
+    assert!(out.contains("/x63: its stored path is too long for rsync and OneDrive\n"), "{out}");
+    assert!(out.contains("31 files have stored paths of over 400") && out.contains("`packed:`"), "{out}");
+    assert!(out.ends_with(" 0 damaged, 0 repaired, 13 notices\n") && !out.contains("six"), "{out}");
+    assert_eq!(report(&scene, "", 0)["notices"], 34);
+}
