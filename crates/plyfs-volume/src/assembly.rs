@@ -1,7 +1,7 @@
 //! A volume in use: its top ply, and how its stores are doing.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use plyfs_core::{Access, Node, Ply};
@@ -22,6 +22,8 @@ pub struct Assembly {
     pub(crate) changing: Mutex<()>,
     /// Held while keys are added.
     pub(crate) all_keys: Mutex<Vec<Fingerprint>>,
+    /// The outcome of closing. A second try would pass over the store that made the first fail.
+    closed: OnceLock<plyfs_core::Result<()>>,
 }
 
 impl Assembly {
@@ -36,7 +38,8 @@ impl Assembly {
         let top = top.map_err(|error| site.explain("open", &error))?;
         site.trees.remember()?;
         site.tend();
-        Ok(Arc::new(Self { top, tower, site, changing: Mutex::default(), all_keys: Mutex::new(all_keys) }))
+        let (changing, closed) = Default::default();
+        Ok(Arc::new(Self { top, tower, site, changing, all_keys: Mutex::new(all_keys), closed }))
     }
 
     /// The stack as it is now.
@@ -116,12 +119,16 @@ impl Assembly {
     }
 
     /// Settles, and gives up the leases of the object stores, as dropping it would. Then nothing can be written.
+    /// A later call gives the same outcome.
     pub fn close(&self) -> plyfs_core::Result<()> {
-        let settled = self.settle();
         if !self.stack().has_objects() {
-            return settled;
+            return self.settle();
         }
-        let lagging = self.lagging();
+        self.closed.get_or_init(|| self.close_stores()).clone()
+    }
+
+    fn close_stores(&self) -> plyfs_core::Result<()> {
+        let (settled, lagging) = (self.settle(), self.lagging());
         let closed = self.site.trees.close(|name| settled.is_ok() && !lagging.contains_key(name));
         self.remember();
         settled.and(closed)
