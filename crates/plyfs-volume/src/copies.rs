@@ -58,7 +58,7 @@ pub(crate) fn names(home: &Home) -> Vec<OsString> {
 }
 
 /// Whether a file whose name does not say so is a version of the volume file `own`. OneDrive only adds the host's name.
-fn is_version_of(own: &Document, home: &Home, name: &OsStr) -> bool {
+pub(crate) fn is_version_of(own: &Document, home: &Home, name: &OsStr) -> bool {
     // Where names and contents are stored as they are, it may be a copy that the user keeps among their files.
     if own.stack.exposure().iter().any(|seen| seen.names && seen.contents) {
         return false;
@@ -209,6 +209,10 @@ impl Versions {
 /// What has become of the volume file since it was read as `known`, and what lies beside it.
 pub(crate) fn notices(places: &Places, known: &Document) -> Vec<String> {
     let Some(home) = &places.home else { return editions::notices(places, known) };
+    // Its file system may have died, and been mounted again.
+    let returned =
+        (home.kernel.is_none() && !home.is_alive()).then(|| places.open(&home.path).ok()).flatten();
+    let home = returned.as_ref().unwrap_or(home);
     let file = home.file_path();
     let (file, mut notices, mut used) = (file.display(), Vec::new(), Vec::new());
     // An older revision is what a store has that was away.

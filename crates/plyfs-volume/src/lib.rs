@@ -16,6 +16,7 @@ mod error;
 mod exposure;
 mod fields;
 mod files;
+mod folder_store;
 mod grant;
 mod heads;
 mod home;

@@ -12,6 +12,7 @@ use plyfs_plies::tower::{Ground, Plan, Shape, Tower};
 
 use crate::claim::Locks;
 use crate::document::Document;
+use crate::folder_store::FolderStore;
 use crate::home::Home;
 use crate::mark::Mark;
 use crate::places::Places;
@@ -27,7 +28,7 @@ pub(crate) struct Site {
     /// The volume file whose stack is in use.
     pub(crate) document: Mutex<Document>,
     /// The folders of the stores that are in use, by name.
-    connected: Mutex<BTreeMap<String, Weak<Home>>>,
+    connected: Mutex<BTreeMap<String, Weak<FolderStore>>>,
     /// Whether the tower stands, so that a store that connects has been away.
     standing: AtomicBool,
     /// Whether its towers measure every ply.
@@ -105,8 +106,12 @@ impl Site {
 
     /// The folder of the store `name`, if it is that store. Nothing is written to one that is not.
     pub(crate) fn find(&self, name: &str, path: &Path) -> Result<Home> {
+        self.recognise(name, path, self.places().open(&self.places().path_of(name, path))?)
+    }
+
+    /// Passes `folder` on if it is the store `name`.
+    pub(crate) fn recognise(&self, name: &str, path: &Path, folder: Home) -> Result<Home> {
         let (places, document) = (self.places(), self.document());
-        let folder = places.open(&places.path_of(name, path))?;
         folder.refuse_newer()?;
         // With no key, any one store may have made the stack up. It gets no say over a folder that knows another.
         let agrees = |copy: &Document| copy.id == document.id && copy.stack.table == document.stack.table;
@@ -122,7 +127,7 @@ impl Site {
             None if places.is_all(&document.stack) && places.is_home(&folder) => return Ok(folder),
             None if !folder.holds(&document.id) => "holds none of the volume",
             // A lost mark does no harm if the stack names the very place, or gives no store any plaintext.
-            None if folder.path == path => return Ok(folder),
+            None if folder.path == path || places.is_all(&document.stack) => return Ok(folder),
             None if matches!(document.stack.top().kind, LayerKind::Encrypt { names: true, .. }) => {
                 return Ok(folder);
             }
@@ -153,8 +158,8 @@ impl Site {
                 (self.trees.connect(self.places(), (name, url), self.locks.access, alone)?, None)
             }
             LayerKind::Folder { path } => {
-                let locked = self.locks.take(&self.find(name, path)?)?;
-                let ply = locked.ply(access).map_err(|error| Error::system("open", &locked.path, error))?;
+                let locked = FolderStore::lock(self, name, path)?;
+                let ply = locked.ply(access)?;
                 self.connected.lock().insert(name.to_owned(), Arc::downgrade(&locked));
                 (ply, Some(locked))
             }
@@ -207,7 +212,8 @@ impl Site {
                 return Store::new(self.places(), layer, None)
                     .with(self.trees.get(&layer.name), self.locks.access);
             };
-            let connected = self.connected.lock().get(name).and_then(Weak::upgrade);
+            let connected =
+                self.connected.lock().get(name).and_then(Weak::upgrade).map(|store| store.folder());
             Store::new(self.places(), layer, connected.or_else(|| self.find(name, path).ok().map(Arc::new)))
         };
         self.stack().top().stores().into_iter().map(store).collect()
@@ -245,7 +251,7 @@ struct Connected {
     ply: Arc<dyn Ply>,
     name: String,
     site: Arc<Site>,
-    _locked: Option<Arc<Home>>,
+    _locked: Option<Arc<FolderStore>>,
 }
 
 impl Ply for Connected {

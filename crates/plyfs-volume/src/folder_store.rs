@@ -1,0 +1,61 @@
+//! A folder that is in use as a store: its lock, and what its ply asks of the volume.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use plyfs_core::{Access, Errno, Ply};
+use plyfs_plies::folder;
+use rustix::fs::CWD;
+
+use crate::home::{Home, open_folder};
+use crate::site::Site;
+use crate::{Error, Result, copies};
+
+pub(crate) struct FolderStore {
+    site: Arc<Site>,
+    name: String,
+    /// As the stack gives it.
+    path: PathBuf,
+    locked: Mutex<Arc<Home>>,
+}
+
+impl FolderStore {
+    pub(crate) fn lock(site: &Arc<Site>, name: &str, path: &Path) -> Result<Arc<Self>> {
+        let locked = Mutex::new(site.locks.take(&site.find(name, path)?)?);
+        Ok(Arc::new(Self { site: site.clone(), name: name.into(), path: path.into(), locked }))
+    }
+
+    pub(crate) fn folder(&self) -> Arc<Home> {
+        self.locked.lock().clone()
+    }
+
+    /// Opens it by descriptor, so that it is the folder that was checked and locked.
+    pub(crate) fn ply(self: &Arc<Self>, access: Access) -> Result<Arc<dyn Ply>> {
+        let (home, volume) = (self.folder(), Arc::downgrade(self) as Weak<dyn folder::Volume>);
+        folder::open_store(format!("/proc/self/fd/{}", home.folder.as_raw_fd()).as_ref(), access, volume)
+            .map_err(|error| Error::system("open", &home.path, error))
+    }
+}
+
+impl folder::Volume for FolderStore {
+    fn is_copy_of_file(&self, name: &OsStr) -> bool {
+        copies::is_version_of(&self.site.document(), &self.folder(), name)
+    }
+
+    fn find_store(&self, is_wanted: &dyn Fn(&OwnedFd) -> bool) -> plyfs_core::Result<OwnedFd> {
+        // One of several stores may have missed changes. Its group opens it again, and brings it up to date.
+        if self.site.stack().top().stores().len() > 1 {
+            return Err(Errno::NODEV.into());
+        }
+        let path = self.folder().path.clone();
+        let folder = Some(open_folder(CWD, &path)?).filter(is_wanted).ok_or(Errno::NODEV)?;
+        let found = self.site.recognise(&self.name, &self.path, Home { folder, path, kernel: None });
+        let locked = found.and_then(|home| self.site.locks.take(&home)).map_err(|_| Errno::NODEV)?;
+        let fd = open_folder(&locked.folder, ".")?;
+        *self.locked.lock() = locked;
+        Ok(fd)
+    }
+}
