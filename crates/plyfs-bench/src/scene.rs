@@ -48,7 +48,7 @@ impl Scene<'_> {
         self.notes.figures.borrow_mut().insert(figure, value);
     }
 
-    /// Files opened by `work` are closed before the clock stops, which empties a write-back cache into the daemon.
+    /// Files opened by `work` are closed before the clock stops, which empties a peer's write-back cache into its daemon.
     pub fn timed<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (result, over) = watched(self.mount.daemon_id(), self.limit, || self.timed_without_limit(work));
         self.notes.over.set(over);

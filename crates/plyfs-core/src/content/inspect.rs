@@ -56,6 +56,7 @@ impl ContentNode {
     }
 
     fn inspect_file(&self, how: Inspect, gives_up: bool) -> Result<Vec<Finding>> {
+        let _resealing = self.content.recovery.resealing.read();
         let file = self.child.open(Access::Read)?;
         let mut stored = self.survey(&*file)?;
         if let Some(error) = stored.notes_error {

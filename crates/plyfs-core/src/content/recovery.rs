@@ -20,6 +20,8 @@ use crate::{Access, DirEntry, Errno, Error, Finding, Inspect, Kind, Node, Result
 pub(super) struct Recovery {
     /// Held throughout a recovery.
     running: Mutex<()>,
+    /// Held alone while a file is recovered. An inspection reads past the file's own lock, and so shares this.
+    pub(super) resealing: RwLock<()>,
     /// Shared by the calls that move an entry, until they have reported it.
     moving: RwLock<()>,
     /// `None` unless a recovery is under way.
@@ -152,6 +154,7 @@ fn recover_file(node: &ContentNode, notes: &[Arc<Note>]) -> Result<()> {
         return Ok(());
     }
     drop(state);
+    let _resealing = node.content.recovery.resealing.write();
     let finished = node.handle(Access::Write).and_then(|writer| {
         let mut state = writer.writable()?;
         state.erase_spares()?;
