@@ -76,11 +76,13 @@ impl Server {
         is_unchanged: bool,
     ) -> Opened {
         let only_writes = flags & OFlags::RWMODE == OFlags::WRONLY;
-        // Such a handle can neither read nor be mapped, so it has no use for the cache.
-        let is_direct = only_writes && self.has_direct_writes.load(Ordering::Relaxed);
-        let atime_is_due = !only_writes && self.atime_is_due(&inode, attr);
         let only_appends = access == Access::Write && inode.flags().append_only;
-        let can_map = access == Access::Write && !only_writes;
+        // A handle that only writes has no use for the cache. One that may only append must not be mapped shared,
+        // which the kernel refuses for a direct handle.
+        let is_direct =
+            if only_writes { self.has_direct_writes.load(Ordering::Relaxed) } else { only_appends };
+        let atime_is_due = !only_writes && self.atime_is_due(&inode, attr);
+        let can_map = access == Access::Write && !only_writes && !only_appends;
         inode.view.lock().mappers += u32::from(can_map);
         let mut how = FopenFlags::empty();
         how.set(FopenFlags::FOPEN_DIRECT_IO, is_direct);

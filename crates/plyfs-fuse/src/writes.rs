@@ -70,9 +70,6 @@ impl Server {
 impl OpenFile {
     /// The kernel takes any answer but an error to mean that all of them are stored.
     fn write_mapped_pages(&self, write: &Write<'_>) -> Result<usize> {
-        if self.only_appends {
-            return Err(Errno::PERM.into());
-        }
         let _order = self.inode.order.read();
         self.file.write_at(write.offset, write.data).map(|()| write.data.len())
     }

@@ -69,6 +69,7 @@ fn flags_last_and_are_no_extended_attribute() {
         volume.inside(
             r#"equal "$(lsattr fixed log | tr -d - | xargs)" 'i fixed a log'
             fails 'not permitted' rm fixed; fails 'not permitted' tee log; echo new >> log
+            fails 'No such device' python3 -c 'import mmap, os; mmap.mmap(os.open("log", os.O_RDWR | os.O_APPEND), 0)'
             equal "$(getfattr -m - fixed log)" ''
             fails 'not supported' setfattr -x trusted.plyfs-flags fixed
             fails 'not supported' chattr +s fixed
