@@ -31,6 +31,9 @@ impl Gaps {
 
     /// The lowest of its numbers in `range`.
     pub(super) fn first_in(&self, range: Range<u64>) -> Option<u64> {
+        if range.is_empty() {
+            return None;
+        }
         let before = self.0.range(..range.start).next_back().filter(|(_, end)| **end > range.start);
         before.map(|_| range.start).or_else(|| self.0.range(range).next().map(|(start, _)| *start))
     }

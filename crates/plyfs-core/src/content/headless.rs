@@ -1,11 +1,13 @@
 //! What can be had of a file whose block 0 is of no use.
 
+use std::sync::Arc;
+
 use super::block::{self, Seal};
 use super::layout::{PAGE_LEN, SIZE_MAX};
 use super::node::ContentNode;
-use super::note::Note;
+use super::note::{Note, Period};
 use super::scan::{is_authentic, search_back};
-use super::survey::{Survey, Torn};
+use super::survey::{First, Survey, Torn};
 use super::{BlockCodec, FileCodec, spare};
 use crate::{File, Result, is_zero};
 
@@ -22,23 +24,20 @@ impl ContentNode {
         unreadable: Survey,
     ) -> Result<Survey> {
         let len = unreadable.len;
-        if is_zero(first) {
-            for note in self.content.notes.broken(self.key()?)? {
-                if was_born_in(&note, file, codecs, len)? {
-                    return Ok(Survey {
-                        len,
-                        torn: Some(Torn { period: note.period, len: 0 }),
-                        ..Survey::default()
-                    });
-                }
-            }
-        }
+        let notes = if is_zero(first) { self.content.notes.broken(self.key()?)? } else { Vec::new() };
+        let torn = birth(&notes, file, codecs, len)?.map(|period| Torn { period, len: 0 });
         let Some(codec) = first_fit(file, len, guesses(file, codecs, first, len)?, TRIES)? else {
-            return Ok(unreadable);
+            // Without the file's id, no page of it will ever open.
+            return Ok(if torn.is_some() { Survey { len, torn, ..Survey::default() } } else { unreadable });
         };
+        if torn.is_some() {
+            let mut stored = Survey { len, torn, first: First::Unwritten, ..Survey::default() };
+            stored.find_end(file, &*codec)?;
+            return Ok(Survey { codec: Some(codec), ..stored });
+        }
         // With no seal to tell a hole from a zeroed block, none is taken for a hole.
         let seal = Seal { len: SIZE_MAX, ..Seal::default() };
-        let mut stored = Survey { len, seal, is_headless: true, ..Survey::default() };
+        let mut stored = Survey { len, seal, first: First::Lost, ..Survey::default() };
         stored.find_end(file, &*codec)?;
         Ok(Survey { codec: Some(codec), ..stored })
     }
@@ -70,19 +69,24 @@ fn first_fit(
     Ok(found.flatten().map(|index| guesses.swap_remove(index)))
 }
 
-/// Whether a file with no block 0 was begun in the note's period and never synced, so that a power cut explains it.
+/// The period in which a file with no block 0 was written and never synced, if a power cut can explain it so.
 ///
-/// Anyone can forge the marks, but only to make the file empty, which cutting it to nothing does too.
-fn was_born_in(note: &Note, file: &dyn File, codecs: &dyn BlockCodec, len: u64) -> Result<bool> {
-    let unmarked = search_back(file, 1..len / PAGE_LEN, |index, page| {
-        (!block::is_blank(page) && !block::is_marked(page, index, note.period)).then_some(())
-    })?;
-    if unmarked.is_some() {
-        return Ok(false);
+/// Anyone can forge the marks, but only to lose the file's start, and only while there is a note.
+fn birth(notes: &[Arc<Note>], file: &dyn File, codecs: &dyn BlockCodec, len: u64) -> Result<Option<Period>> {
+    let mut period = None;
+    // Block 0 is not durable before its own period has ended, and the next has begun by then.
+    let is_unmarked = |index, page: &mut [u8]| {
+        let note = notes.iter().find(|note| block::is_marked(page, index, note.period));
+        period = period.or(note.map(|note| note.period));
+        (note.is_none() && !block::is_blank(page)).then_some(())
+    };
+    if notes.is_empty() || search_back(file, 1..len / PAGE_LEN, is_unmarked)?.is_some() {
+        return Ok(None);
     }
-    let mut headers: Vec<_> = note.stamps().iter().map(|stamp| block::header_with(stamp)).collect();
+    let stamps = notes.iter().flat_map(|note| note.stamps());
+    let mut headers: Vec<_> = stamps.map(|stamp| block::header_with(&stamp)).collect();
     headers.sort_unstable();
     headers.dedup();
     let synced = headers.iter().flat_map(|header| codecs.guess(header)).collect();
-    Ok(first_fit(file, len, synced, 1)?.is_none())
+    Ok(if first_fit(file, len, synced, 1)?.is_some() { None } else { period })
 }

@@ -10,7 +10,7 @@ use super::headless::guesses;
 use super::layout::{self, PAGE_LEN};
 use super::node::ContentNode;
 use super::scan::{BATCH, WINDOW, batches, open_any, read_or_spoil, search_back};
-use super::survey::Survey;
+use super::survey::{First, Survey};
 use super::xattr::Stored;
 use crate::{Access, File, Finding, Inspect, Kind, Node, PAGE, Pages, Result, Seek, pool};
 
@@ -81,14 +81,15 @@ impl ContentNode {
             None => Runs::new(),
         };
         // With a spoilt header, the rest of block 0 may authenticate all the same.
-        if stored.is_headless && runs.first().is_none_or(|(run, _)| run.start > 0) {
+        if stored.is_headless() && runs.first().is_none_or(|(run, _)| run.start > 0) {
             findings.push(Finding::damage("the header is spoilt").at(0..layout::start(1)));
         }
         for (run, page) in &runs {
             let (problem, end) = match page {
-                Page::Zero if run.start > 0 && stored.is_headless => {
+                Page::Zero if run.start > 0 && stored.is_headless() => {
                     ("they are holes or have been zeroed, which only the first block could tell", run.end)
                 }
+                Page::Zero if run.start == 0 && stored.first == First::Unwritten => continue,
                 Page::Zero if run.start > 0 => ("they have been zeroed", run.end.min(stored.first_hole())),
                 _ => ("they fail authentication", run.end),
             };

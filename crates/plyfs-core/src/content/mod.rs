@@ -22,6 +22,7 @@ mod notes;
 mod read;
 mod recovery;
 mod repair;
+mod reseal;
 mod scan;
 mod settler;
 mod spare;

@@ -107,6 +107,9 @@ impl ContentNode {
         let size = match attr.kind {
             _ if self.is_plain() => None,
             Kind::File => {
+                if let Some(recovered) = (attr.size > 0).then(|| self.recovered_attr()).flatten() {
+                    return recovered;
+                }
                 let corrected = self
                     .corrected
                     .lock()
@@ -115,10 +118,7 @@ impl ContentNode {
                     .filter(|&(len, _)| len == attr.size)
                     .map(|(_, size)| size);
                 let opened = || self.handle(Access::Read).and_then(|file| file.len()).ok();
-                let told = layout::told_size(attr.size);
-                // After a power cut a stored length may tell too much, and a program that maps the file would die.
-                let trusted = told.filter(|&size| size == 0 || !self.content.notes.needs_recovery());
-                corrected.or(trusted).or_else(opened).or(told)
+                corrected.or_else(|| layout::told_size(attr.size)).or_else(opened)
             }
             Kind::Symlink => self.target_len(attr.size).or_else(|| Some(self.read_link().ok()?.len() as u64)),
             _ => None,

@@ -45,7 +45,6 @@ pub(super) struct Notes {
     /// Held while a period begins, so that a key gets only one.
     beginning: Mutex<()>,
     broken: Mutex<HashMap<KeyId, Look>>,
-    needs_recovery: AtomicBool,
     has_warned: AtomicBool,
 }
 
@@ -61,8 +60,8 @@ struct Look {
 
 impl Notes {
     pub(super) fn new(child: Arc<dyn Ply>, ring: Arc<Ring<dyn BlockCodec>>) -> Self {
-        let (current, open, beginning, broken, needs_recovery, has_warned) = Default::default();
-        Self { child, ring, current, open, beginning, broken, needs_recovery, has_warned }
+        let (current, open, beginning, broken, has_warned) = Default::default();
+        Self { child, ring, current, open, beginning, broken, has_warned }
     }
 
     /// The key's current period, if it has one. Enter no other while holding the result.
@@ -130,7 +129,6 @@ impl Notes {
             let mut broken = self.broken.lock();
             if removed.is_err() {
                 broken.remove(&note.key);
-                self.needs_recovery.store(true, Ordering::Relaxed);
             }
             self.close(note);
         }
@@ -159,9 +157,6 @@ impl Notes {
             Err(error) if error.is_damage() || is_absence(&error) => Vec::new(),
             notes => notes?,
         };
-        if notes.iter().any(|note| note.is_from_here) {
-            self.needs_recovery.store(true, Ordering::Relaxed);
-        }
         broken.insert(key, Look { at: Instant::now(), notes: notes.clone() });
         Ok(notes)
     }
@@ -180,18 +175,10 @@ impl Notes {
         Ok(notes)
     }
 
-    /// Whether a crash in this very store has left a note, so that stored lengths may tell wrong sizes.
-    pub(super) fn needs_recovery(&self) -> bool {
-        self.needs_recovery.load(Ordering::Relaxed)
-    }
-
     /// Removes broken notes whose files have all been recovered, durably.
     pub(super) fn discard(&self, notes: &[Arc<Note>]) -> Result<()> {
         let removed = notes.iter().try_for_each(|note| note.remove());
-        let mut broken = self.broken.lock();
-        broken.clear();
-        self.needs_recovery.store(removed.is_err(), Ordering::Relaxed);
-        drop(broken);
+        self.broken.lock().clear();
         removed.and_then(|()| self.child.settle())
     }
 }

@@ -4,6 +4,7 @@ use super::block::{self, Page};
 use super::layout::{self, PAGE_LEN};
 use super::scan::{BATCH, UNREADABLE, batches, open_any, read_or_spoil};
 use super::state::State;
+use super::survey::First;
 use crate::{Error, PAGE, Pages, Result, Seek, pool};
 
 impl State {
@@ -47,12 +48,13 @@ impl State {
         let Some(codec) = &self.stored.codec else { return Err(self.stored.damage()) };
         let is_unreadable = page.starts_with(&[UNREADABLE; 32]);
         let problem = match open_any(&*self.file, &**codec, index, page) {
-            _ if index == 0 && self.stored.is_headless => "are spoilt, or belong to another file",
+            _ if index == 0 && self.stored.is_headless() => "are spoilt, or belong to another file",
             Page::Authentic(_) => return Ok(()),
+            Page::Zero if index == 0 && self.stored.first == First::Unwritten => return Ok(()),
             Page::Zero if self.may_be_hole(index) => return Ok(()),
             Page::Zero => match &self.stored.notes_error {
                 Some(error) => return Err(error.clone()),
-                None if self.stored.is_headless => {
+                None if self.stored.is_headless() => {
                     "may have been zeroed, which only the first block could tell"
                 }
                 None => "have been zeroed",
@@ -89,7 +91,7 @@ impl State {
             return Ok(None);
         }
         let (index, last) = (layout::block_of(offset), layout::blocks(self.stored.size).saturating_sub(1));
-        let first_hole = if self.stored.is_headless { 1 } else { self.stored.first_hole() };
+        let first_hole = if self.stored.is_headless() { 1 } else { self.stored.first_hole() };
         let found = match what {
             Seek::Data if (first_hole..last).contains(&index) => {
                 let page = self.file.seek(index * PAGE_LEN, what)?.map_or(last, |at| at / PAGE_LEN);

@@ -5,27 +5,31 @@
 
 use std::ffi::OsStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 
+use super::Content;
 use super::node::ContentNode;
 use super::note::Note;
-use super::scan::search_back;
-use super::state::State;
-use super::{Content, block, layout, spare};
+use super::reseal::recover_file;
 use crate::{Access, DirEntry, Errno, Error, Finding, Inspect, Kind, Node, Result, downcast, tree};
 
-/// Keeps a recovery from missing a file that moves to where it has already been.
+/// Nodes that are still to be looked at, or why they could not be found.
+type Waiting = Vec<Result<Arc<dyn Node>>>;
+
 #[derive(Default)]
 pub(super) struct Recovery {
+    /// Whether a crash in this very store may have left files that have not been looked at.
+    pub(super) is_due: AtomicBool,
     /// Held throughout a recovery.
     running: Mutex<()>,
     /// Held alone while a file is recovered. An inspection reads past the file's own lock, and so shares this.
     pub(super) resealing: RwLock<()>,
     /// Shared by the calls that move an entry, until they have reported it.
     moving: RwLock<()>,
-    /// `None` unless a recovery is under way.
-    moved: Mutex<Option<Vec<Result<Arc<dyn Node>>>>>,
+    /// They may have gone to where the recovery has already been. `None` unless one is under way.
+    moved: Mutex<Option<Waiting>>,
 }
 
 impl Recovery {
@@ -43,7 +47,7 @@ impl Recovery {
         result
     }
 
-    fn take_moved(&self) -> Vec<Result<Arc<dyn Node>>> {
+    fn take_moved(&self) -> Waiting {
         let _moving = self.moving.write();
         self.moved.lock().as_mut().map(std::mem::take).unwrap_or_default()
     }
@@ -63,34 +67,41 @@ impl Content {
         Ok(notes)
     }
 
-    /// Whether a crash in this very store has left work that can be done with the keys at hand.
-    pub(super) fn is_recovery_due(&self) -> bool {
-        let is_due = self.broken_notes().is_ok_and(|notes| notes.iter().any(|note| note.is_from_here));
-        is_due && self.ring.is_complete()
+    /// The broken notes that were written in this very store.
+    pub(super) fn own_notes(&self) -> Result<Vec<Arc<Note>>> {
+        Ok(self.broken_notes()?.into_iter().filter(|note| note.is_from_here).collect())
     }
 
     /// Recovers from the crashes in this store. Only on request does it touch notes from `elsewhere`, whose writer
     /// may be at work, and its files on their way. It gives up as soon as `go_on` fails.
     pub(super) fn recover(self: &Arc<Self>, elsewhere: bool, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
         let _running = self.recovery.running.lock();
-        let (mut notes, keys) = (self.broken_notes()?, self.ring.keys().generation);
-        notes.retain(|note| note.is_from_here || elsewhere);
-        // Without some key, a directory is hidden, and with it any file that lies inside.
-        let Some(note) = notes.first().filter(|_| self.ring.is_complete()) else { return Ok(()) };
+        let keys = self.ring.keys().generation;
+        let notes = if elsewhere { self.broken_notes() } else { self.own_notes() }?;
+        let Some(note) = notes.first() else {
+            self.recovery.is_due.store(false, Ordering::Relaxed);
+            return Ok(());
+        };
         note.check_writable()?;
         *self.recovery.moved.lock() = Some(Vec::new());
         let walked = self.walk(&notes, go_on);
         let _left = self.recovery.moved.lock().take();
         walked?;
         if self.ring.keys().generation != keys {
-            return Err(Error::new(Errno::AGAIN, "the keys have changed"));
+            // That has started another.
+            return Ok(());
+        }
+        self.recovery.is_due.store(false, Ordering::Relaxed);
+        // Without some key, a directory is hidden, and with it any file that lies inside.
+        if !self.ring.is_complete() {
+            return Ok(());
         }
         self.child.settle()?;
         self.notes.discard(&notes)
     }
 
     fn walk(self: &Arc<Self>, notes: &[Arc<Note>], go_on: &dyn Fn() -> Result<()>) -> Result<()> {
-        let mut waiting: Vec<Result<Arc<dyn Node>>> = vec![Ok(self.wrap(self.child.root()))];
+        let mut waiting: Waiting = vec![Ok(self.wrap(self.child.root()))];
         waiting.extend(tree::optional(self.private(Access::Read)).transpose());
         let mut outcome = Ok(());
         let mut record = |result: Result<()>| match result {
@@ -141,55 +152,5 @@ fn visit(node: &dyn Node, notes: &[Arc<Note>]) -> Result<Vec<DirEntry>> {
         Kind::Directory => node.list(),
         Kind::File if !node.is_plain() => recover_file(node, notes).map(|()| Vec::new()),
         _ => Ok(Vec::new()),
-    }
-}
-
-fn recover_file(node: &ContentNode, notes: &[Arc<Note>]) -> Result<()> {
-    let reader = node.handle(Access::Read)?;
-    let state = reader.open.changeable()?;
-    let is_torn = state.stored.torn.is_some_and(|torn| notes.iter().any(|note| note.period == torn.period));
-    // A file with no sign of the crash may have been growing in it.
-    let is_ours = is_torn || (state.stored.torn.is_none() && state.writers == 0);
-    if !is_ours || state.stored.is_damaged() || state.is_whole()? {
-        return Ok(());
-    }
-    drop(state);
-    let _resealing = node.content.recovery.resealing.write();
-    let finished = node.handle(Access::Write).and_then(|writer| {
-        let mut state = writer.writable()?;
-        state.erase_spares()?;
-        state.is_unfinished = true;
-        state.finish()
-    });
-    // Only a torn file depends on the note.
-    if is_torn { finished } else { Ok(()) }
-}
-
-impl State {
-    /// Whether the file is as a close leaves it, and all that its stored seal says is true.
-    fn is_whole(&self) -> Result<bool> {
-        let has_no_gap = || Ok::<_, Error>(!self.has_zero_page(self.gaps.ranges())?);
-        let is_sparse = || Ok::<_, Error>(self.stored.seal.holes && self.stray_spares()?.is_empty());
-        Ok(self.stored.is_clean()
-            && !spare::is_overwritten(&*self.file, &self.stored)?
-            && (has_no_gap()? || is_sparse()?))
-    }
-
-    /// The pages where a power cut has kept a spare id that the file had grown past.
-    fn stray_spares(&self) -> Result<Vec<u64>> {
-        let mut strays = Vec::new();
-        let blocks = layout::blocks(self.stored.seal.len).max(1)..layout::blocks(self.stored.size);
-        search_back(&*self.file, blocks, |index, page| {
-            strays.extend(block::is_blank(page).then_some(index));
-            None::<()>
-        })?;
-        Ok(strays)
-    }
-
-    fn erase_spares(&mut self) -> Result<()> {
-        for index in self.stray_spares()? {
-            self.unnoticed(|state| spare::erase(&*state.file, index))?;
-        }
-        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It runs only while there is a period or a recovery, so an idle volume has no timer.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -80,16 +81,25 @@ impl Content {
 
     /// Has the thread recover from a crash, if there was one.
     pub(super) fn start_recovery(&self) {
-        if self.is_recovery_due() {
+        if self.own_notes().is_ok_and(|notes| !notes.is_empty()) {
+            self.recovery.is_due.store(true, Ordering::Relaxed);
             self.settler.ask(|work| work.must_recover = true);
+        }
+    }
+
+    /// Seals the files that are still open, or nothing would show a cut in them once their period has ended.
+    fn finish_open_files(&self) {
+        for open in self.nodes.live().iter().filter_map(|node| node.open_file()) {
+            let _ = open.finished();
         }
     }
 
     /// Makes everything durable, and ends the current periods.
     pub(super) fn settle(self: &Arc<Self>) -> Result<()> {
-        if self.settler.period.is_zero() && self.notes.needs_recovery() {
+        if self.settler.period.is_zero() && self.recovery.is_due.load(Ordering::Relaxed) {
             self.try_to_recover(&|| Ok(()));
         }
+        self.finish_open_files();
         let mut earlier = self.settler.ending.lock();
         let ended = self.notes.end_periods(false);
         let ended = earlier.take().map_or(ended, Err);
@@ -127,6 +137,7 @@ impl Content {
         }
         if work.period_ends.take_if(|end| *end <= Instant::now()).is_some() {
             drop(work);
+            self.finish_open_files();
             self.end_periods(true);
             if self.notes.is_active() {
                 self.settler.start_timer();

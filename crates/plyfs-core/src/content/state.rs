@@ -10,7 +10,7 @@ use super::layout::{self, PAGE_LEN};
 use super::node::ContentNode;
 use super::note::Period;
 use super::scan::is_local;
-use super::survey::Survey;
+use super::survey::{First, Survey};
 use crate::{Access, Error, File, PAGE, Result, is_zero};
 
 /// Reads and syncs share the lock and changes hold it alone, so no page changes during the file's sync.
@@ -112,7 +112,7 @@ impl State {
     fn is_outdated(&self) -> Result<bool> {
         let facts = |stored: &Survey| {
             let header = stored.codec.as_ref().map(|codec| *codec.header());
-            let seal = (stored.seal.len, stored.seal.holes, stored.torn, stored.is_headless);
+            let seal = (stored.seal.len, stored.seal.holes, stored.torn, stored.first);
             (stored.len, stored.size, stored.claimed, stored.has_spare, seal, header)
         };
         Ok(self.writers == 0 && facts(&self.node.survey(&*self.file)?) != facts(&self.stored))
@@ -162,6 +162,9 @@ impl State {
         self.is_unfinished = true;
         if self.stored.is_damaged() || self.stored.len == 0 {
             return Ok(());
+        }
+        if self.stored.first == First::Unwritten {
+            self.unnoticed(|state| state.put_seal(state.stored.seal))?;
         }
         let edge = layout::blocks(self.stored.size) * PAGE_LEN;
         if layout::told_size(self.stored.len) == Some(self.stored.size) {

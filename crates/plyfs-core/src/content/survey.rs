@@ -21,8 +21,7 @@ pub(super) struct Survey {
     pub(super) size: u64,
     /// How long the file should be, if that is more. It reports this, or no read would reach the damage.
     pub(super) claimed: u64,
-    /// Whether block 0 is lost, and the seal with it, though other blocks authenticate.
-    pub(super) is_headless: bool,
+    pub(super) first: First,
     /// Whether the file's id follows its last page.
     pub(super) has_spare: bool,
     /// A length up to which every page is durable, or `None` if not even block 0 may be.
@@ -33,6 +32,17 @@ pub(super) struct Survey {
     pub(super) torn: Option<Torn>,
     /// Why the notes could not be read, if they might have said that.
     pub(super) notes_error: Option<Error>,
+}
+
+/// What has become of block 0, in a file whose other blocks authenticate.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum First {
+    #[default]
+    Authentic,
+    /// A power cut came before it reached the disk, so it is a hole.
+    Unwritten,
+    /// It is damaged, and the seal with it.
+    Lost,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +59,11 @@ impl Survey {
     }
 
     pub(super) fn is_damaged(&self) -> bool {
-        self.claimed > self.size || self.is_headless
+        self.claimed > self.size || self.is_headless()
+    }
+
+    pub(super) fn is_headless(&self) -> bool {
+        self.first == First::Lost
     }
 
     pub(super) fn reported_size(&self) -> u64 {

@@ -7,6 +7,7 @@ use super::layout::{self, PAGE_LEN, SIZE_MAX};
 use super::scan::{BATCH, WINDOW, batches};
 use super::spare;
 use super::state::State;
+use super::survey::First;
 use crate::{Errno, PAGE, Pages, Result, pool};
 
 /// How much of block `index` a file of this size fills.
@@ -56,10 +57,11 @@ impl State {
         if first == 0 {
             self.stored.unconfirmed =
                 self.stored.seal.pending.map(|pending| (pending.period, block::stamp(pages)));
-            self.stored.torn = None;
+            (self.stored.torn, self.stored.first) = (None, First::Authentic);
         }
-        // What is durable of a hole that has been filled is still the hole.
-        if let Some(hole) = self.gaps.first_in(first..after) {
+        // What is durable of a hole that has been filled is still the hole. Below the seal, the hole flag allows that.
+        let unsealed = first.max(layout::blocks(self.stored.seal.len)).min(after)..after;
+        if let Some(hole) = self.gaps.first_in(unsealed) {
             self.stored.durable = self.stored.durable.map(|durable| durable.min(layout::start(hole)));
         }
         self.stored.len = self.stored.len.max(after * PAGE_LEN);
@@ -139,7 +141,7 @@ impl State {
     pub(super) fn set_len(&mut self, size: u64) -> Result<()> {
         if size == 0 {
             self.change(|state| state.cut(0))
-        } else if self.stored.is_headless {
+        } else if self.stored.is_headless() {
             Err(self.stored.damage())
         } else if size > self.stored.size {
             self.write(size - 1, &[0])

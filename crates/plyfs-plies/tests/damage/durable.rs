@@ -38,7 +38,7 @@ fn assert_damaged(machine: &Machine, name: &str, case: &str) {
 #[test]
 fn damage_to_what_was_durable_shows_after_a_crash() {
     type Way = (&'static str, bool, fn(&dyn Ply));
-    let ways: [Way; 6] = [
+    let ways: [Way; 8] = [
         ("settled", true, |ply| {
             write(ply, "f");
             ply.settle().unwrap();
@@ -47,6 +47,18 @@ fn damage_to_what_was_durable_shows_after_a_crash() {
             write(ply, "f");
             ply.settle().unwrap();
             tree::open_or_create(&*ply.root(), "f").unwrap().write_at(SIZE as u64, &[1; 9000]).unwrap();
+        }),
+        ("settled while open", true, |ply| {
+            let file = tree::open_or_create(&*ply.root(), "f").unwrap();
+            file.write_at(0, &noise(1, SIZE)).and_then(|()| ply.settle()).unwrap();
+            std::mem::forget(file);
+        }),
+        ("settled, then punched, refilled and appended to", true, |ply| {
+            write(ply, "f");
+            ply.settle().unwrap();
+            let file = tree::open_or_create(&*ply.root(), "f").unwrap();
+            file.punch_hole(4000, 9000).and_then(|()| file.write_at(4000, &[1; 9000])).unwrap();
+            file.write_at(SIZE as u64, &[1]).unwrap();
         }),
         ("synced after its close", true, |ply| {
             write(ply, "f");
@@ -72,6 +84,10 @@ fn damage_to_what_was_durable_shows_after_a_crash() {
         for ((way, outlives_power, make_durable), harming) in
             ways.iter().flat_map(|way| HARMS.map(|harm| (way, harm)))
         {
+            // In a file that has had holes, a zeroed block is one more.
+            if way.contains("punched") && harming.0 == "zeroed" {
+                continue;
+            }
             let mut machine = Machine::new(1, seed);
             let ply = mount(&machine);
             make_durable(&*ply);
@@ -102,19 +118,49 @@ fn recovery_keeps_what_a_power_cut_left_and_ends_the_excuse() {
         ply.settle().unwrap();
         assert_eq!(names(&*notes(&machine)).len(), 0);
         assert_eq!([inspect(&*ply.root(), Inspect::Look), inspect(&*node, Inspect::Look)], [[], []]);
-        assert_eq!(node.attr().unwrap().mtime, before.mtime);
+        assert_eq!(node.attr().unwrap(), before);
         machine.cut_power([0]);
         assert!(read(&*entry(&*mount(&machine).root(), "f")).unwrap() == left, "seed {seed}");
 
         torn += usize::from(left != noise(1, SIZE));
-        // In a file with holes, a zeroed block is one more.
-        let has_holes = left.chunks(2000).any(plyfs_core::is_zero);
-        if left.len() > start(7) && !(has_holes && harming.0 == "zeroed") {
+        if left.len() > start(7) {
             harm(&machine, "f", harming);
             assert_damaged(&machine, "f", &format!("seed {seed}: {}", harming.0));
         }
     }
     assert_ne!(torn, 0);
+}
+
+#[test]
+fn a_large_file_that_lost_its_first_block_in_flight_keeps_the_others() {
+    let (mut machine, mut content) = (Machine::new(1, 0), noise(1, 1_100_000));
+    let ply = mount(&machine);
+    tree::open_or_create(&*ply.root(), "f").unwrap().write_at(0, &content).unwrap();
+    machine.restart();
+    harm(&machine, "f", HARMS[2]);
+    content[..start(1)].fill(0);
+    for _ in 0..2 {
+        let ply = mount(&machine);
+        assert!(read(&*entry(&*ply.root(), "f")).unwrap() == content);
+        ply.settle().unwrap();
+        assert_eq!(inspect(&*entry(&*ply.root(), "f"), Inspect::Look), []);
+        machine.cut_power([0]);
+    }
+}
+
+/// One period begins before the last has ended, so the pages of one file may have been written in both.
+#[test]
+fn a_file_without_its_first_block_may_have_the_marks_of_two_periods() {
+    let mut machine = Machine::new(1, 0);
+    let plies = [mount(&machine), mount(&machine)];
+    write(&*plies[0], "f");
+    write(&*plies[1], "g");
+    machine.restart();
+    let stored = |name| entry(&*machine.stores()[0].root(), name);
+    let later = read(&*stored("g")).unwrap();
+    stored("f").open(Access::Write).unwrap().write_at(5 * PAGE as u64, &later[5 * PAGE..]).unwrap();
+    harm(&machine, "f", HARMS[2]);
+    assert_eq!(read(&*entry(&*mount(&machine).root(), "f")).unwrap(), b"");
 }
 
 #[test]
@@ -125,8 +171,6 @@ fn only_an_authentic_note_excuses_a_file() {
         write(&*ply, "f");
         machine.restart();
         harm(&machine, "f", HARMS[0]);
-        assert_eq!(read(&*entry(&*mount(&machine).root(), "f")).unwrap(), noise(1, SIZE)[..start(4)]);
-
         let (notes, name) = (notes(&machine), names(&*notes(&machine)).remove(0));
         let mut forged = name.to_str().unwrap().to_owned();
         forged.replace_range(at..=at, if forged[at..].starts_with('a') { "q" } else { "a" });

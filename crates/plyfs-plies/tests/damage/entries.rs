@@ -38,7 +38,14 @@ fn an_entry_outlives_its_side_file() {
         let volume = Volume::new(Cipher::standard(), true);
         tree::write_durably(&*volume.top(), "n".repeat(200), b"kept").unwrap();
         let (store, side) = (volume.store_top(), names(&*volume.store_top()).remove(1));
-        if spoilt { tree::write_durably(&*store, &side, b"junk") } else { store.unlink(&side) }.unwrap();
+        let spares = entry(&*entry(&*volume.store.private(Access::Read).unwrap(), "long-names"), "used");
+        // With its spare, the side file comes back by itself.
+        for loses_spare in [false, true] {
+            assert_eq!(names(&*volume.top()), ["n".repeat(200).as_str()]);
+            assert!(entry(&*store, &side).attr().unwrap().size > 200);
+            if spoilt { tree::write_durably(&*store, &side, b"junk") } else { store.unlink(&side) }.unwrap();
+            loses_spare.then(|| spares.unlink(&side).unwrap());
+        }
 
         let top = volume.top();
         let hash = names(&*top).remove(0);

@@ -111,6 +111,9 @@ fn an_entry_that_has_lost_its_name_is_not_given_up_for_being_under_another_key()
         top.create("l".repeat(200).as_ref(), &NewNode::symlink("target".as_ref())).unwrap();
         for side in names(&*store.root()).iter().filter(|name| name.starts_with('1')) {
             store.root().unlink(side.as_ref()).unwrap();
+            let spares =
+                store.private(plyfs_core::Access::Read).unwrap().lookup("long-names".as_ref()).unwrap().node;
+            spares.lookup("used".as_ref()).unwrap().node.unlink(side.as_ref()).unwrap();
         }
         // With the keys at hand, and then with all.
         let entries = [keys, &[1, 2]].map(|keys| {

@@ -80,9 +80,8 @@ fn a_change_shows_while_a_reader_has_the_file_open() {
     );
 }
 
-/// A file that has grown stays open in the daemon until it is sealed, a second later.
 #[test]
-fn a_file_that_waits_for_its_seal_may_be_changed() {
+fn a_file_that_is_still_in_flight_may_be_changed() {
     let grow = r#"for case in "${cases[@]}"; do
         echo local >> "mount/$case"
         soon eval 'plyfs status mount --json | grep "\"open_handles\": 0" > /dev/null'
