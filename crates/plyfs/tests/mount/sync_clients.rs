@@ -1,6 +1,6 @@
 //! A store that sync clients and desktops have copied, merged and littered between two mounts.
 
-use crate::harness::Volume;
+use crate::harness::{Setup, Volume};
 
 /// What Dropbox, Nextcloud, ownCloud, Syncthing, and old and new rclone append to a name with no extension.
 const SUFFIXES: &str = r#"suffixes=(" (Ann's conflicted copy 2030-01-01)" " (conflicted copy 2030-01-01 093612)"
@@ -73,6 +73,74 @@ fn a_long_name_survives_a_conflict_over_its_side_file() {
 }
 
 #[test]
+fn a_long_name_survives_when_one_device_removes_what_another_edits() {
+    let mut volume = Volume::new();
+    let cases = r#"long=$(printf 'l%.0s' {1..120}); cases='deleted renamed moved folder-deleted folder-moved'
+        "#;
+    volume.inside(&format!(
+        r#"{cases} for case in $cases; do
+            mkdir -p "$case/$long"; echo old | tee "$case/$long.txt" > "$case/$long/inner"
+        done"#
+    ));
+    volume.unmount();
+    volume.outside(&format!(
+        r#"{cases} cp -a store base; cp -a store other
+        attach other mount
+        for case in $cases; do seq 9000 | tee "mount/$case/$long.txt" > "mount/$case/$long/inner"; done
+        plyfs unmount mount
+        attach store mount
+        (cd mount; rm -r deleted/* folder-deleted; mv moved/* .; mv folder-moved elsewhere
+        mv "renamed/$long" renamed/a; mv "renamed/$long.txt" renamed/b)
+        plyfs unmount mount
+        # Only what the other device has changed comes back.
+        rsync -a --prune-empty-dirs --compare-dest="$PWD/base" other/ changed/
+        rsync -a changed/ store/
+        plyfs check store --passphrase-file passphrase | grep ' 0 damaged, 0 repaired, 0 notices'"#
+    ));
+    let compare = format!(
+        r#"{cases} for case in $cases; do cmp "$case/$long.txt" <(seq 9000); cmp "$case/$long/inner" <(seq 9000); done"#
+    );
+    volume.mount();
+    volume.inside(&compare);
+    // By now the side files are back.
+    volume.outside("rm -r store/.plyfs/plies/long-names");
+    volume.remount();
+    volume.inside(&compare);
+}
+
+#[test]
+fn a_deleted_long_name_is_kept_for_three_months_and_no_longer() {
+    let mut volume = Volume::new();
+    volume.inside(r#"touch "$(printf 'l%.0s' {1..120})"{1,2}; rm ./*1"#);
+    volume.unmount();
+    volume.outside(
+        r#"cd store/.plyfs/plies/long-names
+        now=$(echo [0-9]*)
+        for age in 2 4; do cp -r "$now" $((now - age)); done"#,
+    );
+    volume.mount();
+    volume.unmount();
+    volume.outside(
+        r#"equal "$(ls store | wc -l) $(find store/.plyfs/plies/long-names -type f | wc -l)" '3 3'"#,
+    );
+}
+
+#[test]
+fn a_copy_of_the_volume_file_is_hidden_and_a_users_own_toml_is_not() {
+    let stack = r#"printf '%s\n' 'top = { kind = "encrypt", names = false, over = "disk" }' \
+        'disk = { kind = "folder", path = "." }' > stack"#;
+    for (script, flags) in [(stack, "--stack stack"), ("", "--transparent"), ("", "")] {
+        let mut volume = Volume::prepared(Setup::default(), &format!("mkdir store; {script}"), flags);
+        volume.inside("echo mine > plyfs-notes.toml");
+        volume.outside("cp store/plyfs{,-HOST-safeBackup-0001}.toml");
+        volume.remount();
+        volume.inside(r#"equal "$(ls -A): $(cat plyfs-notes.toml)" 'plyfs-notes.toml: mine'"#);
+        volume.unmount();
+        volume.outside("plyfs check store --passphrase-file passphrase | grep ' 0 notices'");
+    }
+}
+
+#[test]
 fn merged_directories_show_every_entry_and_duplicates_as_conflicts() {
     let mut volume = Volume::new();
     volume.inside(
@@ -110,6 +178,8 @@ fn litter_goes_with_its_directory_and_unknown_files_stay() {
         for folder in littered replaced unknown; do
             touch "$(stored "$folder")"/{.DS_Store,._x,Desktop.ini,Thumbs.db,.syncthing.x.tmp}
             touch "$(stored "$folder")/$(basename "$(stored fresh/file)").1a2b3c4d.partial"
+            # rclone puts its suffix in the place of the end of a name over 100 bytes.
+            for len in 116 141 167 192; do touch "$(stored "$folder")/$(printf 'x%.0s' $(seq $((len - 17)))).1a2b3c4d.partial"; done
             mkdir "$(stored "$folder")/@eaDir"
         done
         mkdir "$STORE/.stfolder" "$(stored archive)/.stversions"
