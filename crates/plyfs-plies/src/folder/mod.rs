@@ -9,6 +9,7 @@ mod cache;
 mod entries;
 mod file;
 mod in_place;
+mod known;
 mod node;
 mod numbers;
 mod ops;
@@ -28,7 +29,7 @@ use parking_lot::{Mutex, RwLock};
 use plyfs_core::{Access, Errno, Error, Kind, NewNode, Node, Owner, Ply, Result};
 use rustix::fs::{Mode, OFlags};
 
-use self::entries::Known;
+use self::known::Known;
 use self::node::FolderNode;
 use self::numbers::Numbers;
 use self::reconnect::Connection;
