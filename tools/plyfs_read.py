@@ -362,6 +362,15 @@ class Entry(NamedTuple):
     is_copy: bool = False
 
 
+def is_own(path: bytes, name: bytes) -> bool:
+    """Whether an entry in the top of a store is plyfs's, or a copy of the volume file."""
+    if re.fullmatch(rb"plyfs.*\.toml", name, re.IGNORECASE | re.DOTALL):
+        with suppress(OSError, ValueError, RecursionError):
+            if "stack" in tomllib.loads(read_small(path, 1 << 20).decode("utf-8-sig")):
+                return True
+    return bool(RESERVED.fullmatch(name))
+
+
 def conflict_name(name: bytes, number: int) -> bytes:
     dot = name.rfind(b".")
     if dot <= 0 or len(name) - dot > 16:
@@ -434,6 +443,16 @@ class Reader:
         except (OSError, ValueError) as error:
             self.report(path, f"{part}: {getattr(error, 'strerror', None) or error}")
 
+    def spare_name(self, text: bytes) -> bytes:
+        """The sealed name with this hash, for an entry that has no good side file."""
+        spares = bytes(self.store / ".plyfs/plies/long-names")
+        for folder in os.listdir(spares):
+            with suppress(OSError, ValueError):
+                content = read_small(b"/".join([spares, folder, b"1" + text]), 512)
+                if base32(sha256(content)[:20]) == text:
+                    return content
+        raise ValueError("the side file is missing or wrong")
+
     def entries(self, directory: int, path: bytes) -> Iterator[Entry]:
         names = sorted(map(os.fsencode, os.listdir(directory)))
         # The side files, by hash. A sync client may have renamed one, so any copy will do.
@@ -444,7 +463,7 @@ class Reader:
                     content = read_small(at(directory, side), 512)
                     sides[base32(sha256(content)[:20])] = content
         for stored in names:
-            if path == b"." and RESERVED.fullmatch(stored):
+            if path == b"." and is_own(at(directory, stored), stored):
                 continue
             if not self.sealed_names:
                 yield Entry(stored, stored)
@@ -454,9 +473,7 @@ class Reader:
                 continue
             try:
                 if mark:
-                    if text not in sides:
-                        raise ValueError("the side file is missing or wrong")
-                    sealed = sides[text]
+                    sealed = sides.get(text) or self.spare_name(text)
                 else:
                     sealed = from_base32(text)
                 plain = open_siv(self.name_key, sealed)

@@ -89,6 +89,8 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         file.punch_hole(at.into(), len.into()).unwrap();
     }
     drop(file);
+    // Only what is durable is promised to show tampering.
+    ply.settle().unwrap();
     let written = pieces(&*node(&store));
 
     input.tampering.iter().take(8).for_each(|tampering| tamper(&store, tampering));

@@ -38,7 +38,7 @@ fn every_sample_is_whole_and_can_be_changed() {
         with_sample(
             &archive,
             r#"
-            by recovery-key export "$volume" out; intact out
+            by recovery-key export "$volume" out --keep-privileges; intact out
             by passphrase mount "$volume" mnt --allow-other; healthy; intact mnt
             [ "$(du -k mnt/holes | cut -f 1)" -lt 150 ]
             for top in out mnt; do
@@ -46,7 +46,7 @@ fn every_sample_is_whole_and_can_be_changed() {
             done
             "$PLYFS" unmount mnt
             says ' 0 damaged' by recovery-key check "$volume"
-            by recovery-key export "$volume" changed; same_trees out changed
+            by recovery-key export "$volume" changed --keep-privileges; same_trees out changed
             "#,
         );
     }
@@ -58,7 +58,7 @@ fn further_keys_an_identity_and_a_grant_still_open_their_files() {
         with_sample(
             &release.join("keys.tar.gz"),
             r#"
-            "$PLYFS" export vault out --identity identity; intact out
+            "$PLYFS" export vault out --keep-privileges --identity identity; intact out
             equal "$(by second-passphrase ls vault)" folder
             "$PLYFS" receive grant shared --identity identity | cmp - out/compressible
             "#,

@@ -85,7 +85,8 @@ fn conflict_copies_get_the_names_that_a_mount_shows() {
         done
         for folder in p q r s; do mkdir $folder; echo $folder > $folder/same; done
         touch -d @1000 p; touch -d @2000 q; touch -d @3000 r; touch -d @4000 s
-        echo lost > "$(printf 'y%.0s' {1..200})"; touch -d @5000 y*"#,
+        echo lost > "$(printf 'y%.0s' {1..200})"; touch -d @5000 y*
+        echo spared > "$(printf 'z%.0s' {1..200})"; touch -d @6000 z*"#,
     );
     volume.unmount();
     run(
@@ -93,7 +94,8 @@ fn conflict_copies_get_the_names_that_a_mount_shows() {
         r#"p=$(stored_at 1000) q=$(stored_at 2000) r=$(stored_at 3000) s=$(stored_at 4000) lost=$(stored_at 5000)
         cp "$q"/* "$r"/* "$s"/* "$p"
         rm "$s"/*; cp "$p"/* "$s"; rm "$s/$(ls "$q")"; mv "$r"/* "$q/$(ls "$r" | tr a-z A-Z)"
-        rm "store/1${lost#store/0}"
+        spared=$(stored_at 6000)
+        rm store/{,.plyfs/plies/long-names/used/}"1${lost#store/0}" "store/1${spared#store/0}"
         cd store
         for name in [0a-z2-7]*; do
             [[ $name != plyfs.toml ]] || continue
@@ -106,8 +108,10 @@ fn conflict_copies_get_the_names_that_a_mount_shows() {
         cp plyfs.toml 'plyfs (conflicted copy).toml'
         touch .DS_Store stranger"#,
     );
+    // Before a mount puts the side file back.
+    run(&volume, "fails 'its long name is lost' reader store out < passphrase");
     volume.mount();
-    run(&volume, "fails 'its long name is lost' reader store out < passphrase; extracted out");
+    run(&volume, "extracted out");
 }
 
 #[test]
@@ -217,7 +221,7 @@ entry = document["key"][0]
 message = bytes.fromhex("00000001" + document["id"] + entry["fingerprint"]) + encode(document["stack"])
 mac = hmac.digest(derive(derive(key, "stack key"), "stack mac"), message, "sha256")
 path.write_text(path.read_text().replace(entry["mac"], mac.hex()))'
-        cp store/plyfs.toml 'store/plyfs (conflicted copy).toml'"#,
+        cp store/plyfs.toml 'store/plyfs (conflicted copy).toml'; cp store/plyfs.toml store/plyfs-HOST.toml"#,
     );
     volume.mount();
     volume.inside(TREE);
