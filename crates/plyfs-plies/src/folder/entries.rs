@@ -29,7 +29,6 @@ impl FolderNode {
     }
 
     pub(super) fn make(&self, name: &OsStr, new: &NewNode<'_>) -> Result<(Arc<Self>, Attr)> {
-        let _change = self.folder.begin_change()?;
         let fd = self.directory()?;
         let mode = Mode::from_raw_mode(self.first_mode(new));
         let (node, attr) = {
@@ -51,7 +50,6 @@ impl FolderNode {
         name: Option<&OsStr>,
         new: &NewNode<'_>,
     ) -> Result<(Arc<Self>, Attr, Arc<OwnedFd>)> {
-        let _change = self.folder.begin_change()?;
         let directory = self.directory()?;
         let (path, flags) =
             name.map_or((OsStr::new("."), OFlags::TMPFILE), |name| (name, OFlags::CREATE | OFlags::EXCL));
@@ -99,7 +97,6 @@ impl FolderNode {
     }
 
     pub(super) fn add_link(&self, name: &OsStr, node: &Self) -> Result<Attr> {
-        let _change = self.folder.begin_change()?;
         let (source, fd) = (node.descriptor()?, self.directory()?);
         let _entries = self.entries.write();
         let link = || fs::linkat(fs::CWD, sys::path_of(&source), &fd, name, AtFlags::SYMLINK_FOLLOW);
@@ -114,7 +111,6 @@ impl FolderNode {
     }
 
     pub(super) fn remove(&self, name: &OsStr, flags: AtFlags) -> Result<()> {
-        let _change = self.folder.begin_change()?;
         let fd = self.directory()?;
         let _entries = self.entries.write();
         let leaving = self.before_removal(&fd, name)?;
@@ -152,7 +148,6 @@ impl FolderNode {
     }
 
     pub(super) fn move_entry(&self, name: &OsStr, to: &Self, new_name: &OsStr, how: Rename) -> Result<()> {
-        let _change = self.folder.begin_change()?;
         let (from_fd, to_fd) = (self.directory()?, to.directory()?);
         let (first, second) = if std::ptr::from_ref(self) < to { (self, to) } else { (to, self) };
         let entries = (first.entries.write(), (!std::ptr::eq(self, to)).then(|| second.entries.write()));

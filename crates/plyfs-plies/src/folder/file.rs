@@ -8,7 +8,7 @@ use plyfs_core::{Access, Errno, File, PAGE, Result, Seek, Verify};
 use rustix::fs::{self, FallocateFlags, SeekFrom};
 use rustix::io::{pread, retry_on_intr};
 
-use super::{Change, Folder, sys};
+use super::{Folder, sys};
 
 /// A long write goes to the disk in steps of this size, so that the disk works while the writer does.
 const WRITEBACK_STEP: u64 = 8 << 20;
@@ -31,8 +31,12 @@ impl FolderFile {
         Self { folder, fd, access, streamed: AtomicU64::new(0), unflushed: AtomicBool::new(false) }
     }
 
-    fn begin_change(&self) -> Result<Change<'_>> {
-        if self.access == Access::Write { self.folder.begin_change() } else { Err(Errno::BADF.into()) }
+    fn change(&self, call: impl FnOnce() -> Result<(), Errno>) -> Result<()> {
+        if self.access == Access::Write {
+            self.folder.change(|| Ok(call()?))
+        } else {
+            Err(Errno::BADF.into())
+        }
     }
 
     fn write_behind(&self, end: u64, len: u64) {
@@ -49,11 +53,8 @@ impl FolderFile {
     }
 
     fn fallocate(&self, flags: FallocateFlags, offset: u64, len: u64) -> Result<()> {
-        let _change = self.begin_change()?;
-        if len > 0 {
-            retry_on_intr(|| fs::fallocate(&self.fd, flags | FallocateFlags::KEEP_SIZE, offset, len))?;
-        }
-        Ok(())
+        let call = || fs::fallocate(&self.fd, flags | FallocateFlags::KEEP_SIZE, offset, len);
+        self.change(|| if len > 0 { retry_on_intr(call) } else { Ok(()) })
     }
 }
 
@@ -78,16 +79,14 @@ impl File for FolderFile {
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
-        let _change = self.begin_change()?;
-        sys::write_all_at(&self.fd, offset, data)?;
+        self.change(|| sys::write_all_at(&self.fd, offset, data))?;
         self.unflushed.store(self.needs_flush(), Ordering::Release);
         self.write_behind(offset + data.len() as u64, data.len() as u64);
         Ok(())
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
-        let _change = self.begin_change()?;
-        Ok(retry_on_intr(|| fs::ftruncate(&self.fd, len))?)
+        self.change(|| retry_on_intr(|| fs::ftruncate(&self.fd, len)))
     }
 
     fn punch_hole(&self, offset: u64, len: u64) -> Result<()> {

@@ -6,10 +6,12 @@
 //! the folder at any time; a node that is no longer under its name answers `ESTALE`.
 
 mod cache;
+mod changes;
 mod entries;
 mod file;
 mod in_place;
 mod known;
+mod local_copy;
 mod node;
 mod numbers;
 mod ops;
@@ -26,9 +28,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
-use plyfs_core::{Access, Errno, Error, Kind, NewNode, Node, Owner, Ply, Result};
+use plyfs_core::{Access, Errno, Kind, NewNode, Node, Owner, Ply, Result};
 use rustix::fs::{Mode, OFlags};
 
+use self::changes::Changes;
 use self::known::Known;
 use self::node::FolderNode;
 use self::numbers::Numbers;
@@ -58,7 +61,8 @@ pub fn open(path: &Path, access: Access) -> Result<Arc<dyn Ply>> {
 }
 
 /// Opens a store of `volume`. It also hides the copies of the volume file that their names do not give away, and it
-/// outlives a file system that dies and is mounted again. The first [`Ply::settle`] after that fails.
+/// outlives a file system that dies and is mounted again. The first [`Ply::settle`] after that fails if
+/// anything was changed between the last that succeeded and the death.
 pub fn open_store(path: &Path, access: Access, volume: Weak<dyn Volume>) -> Result<Arc<dyn Ply>> {
     open_as(path, access, true, Some(volume))
 }
@@ -91,8 +95,7 @@ fn open_as(
         volume,
         connection: Connection::new(&fd),
         epoch: AtomicU32::new(0),
-        changed: AtomicBool::new(false),
-        lost_writes: AtomicBool::new(false),
+        changes: Changes::new(),
         modes: RwLock::new(()),
         known: Mutex::default(),
     });
@@ -135,25 +138,10 @@ struct Folder {
     /// Goes up whenever what the kernel holds of the folder's directories may have become wrong: when the store has
     /// returned, and in a FUSE store when a directory has moved, since rclone leaves those below at their old paths.
     epoch: AtomicU32,
-    /// Whether anything may have been written since the last `settle`.
-    changed: AtomicBool,
-    /// Whether writes may have been lost since the last `settle`, which the next one reports.
-    lost_writes: AtomicBool,
+    changes: Changes,
     /// Held for writing while a mode is widened, so that nobody sees or overwrites the wider one.
     modes: RwLock<()>,
     known: Mutex<Known>,
-}
-
-/// A change under way. It counts when it has ended, since a `settle` before then may miss it.
-#[must_use]
-struct Change<'a>(&'a Folder);
-
-impl Drop for Change<'_> {
-    fn drop(&mut self) {
-        if !self.0.changed.load(Ordering::SeqCst) {
-            self.0.changed.store(true, Ordering::SeqCst);
-        }
-    }
 }
 
 impl Folder {
@@ -175,10 +163,6 @@ impl Folder {
         let may_be_copy = lower.starts_with(b"plyfs") && lower.ends_with(b".toml");
         let is_copy = || self.volume().is_some_and(|volume| volume.is_copy_of_file(name));
         self.is_store && (is_reserved(name) || (may_be_copy && is_copy()))
-    }
-
-    fn begin_change(&self) -> Result<Change<'_>> {
-        if self.access == Access::Read { Err(Errno::ROFS.into()) } else { Ok(Change(self)) }
     }
 
     /// Runs the system call `call`. If the mode of `node` forbids it, gives the owner every right for a moment:
@@ -210,7 +194,7 @@ impl FolderPly {
         let name = OsStr::new(PRIVATE);
         let mut found = self.0.find(name);
         if access == Access::Write && found.as_ref().is_err_and(|error| error.is(Errno::NOENT)) {
-            match self.0.make(name, &NewNode::new(Kind::Directory, 0o755)) {
+            match self.0.folder.change(|| self.0.make(name, &NewNode::new(Kind::Directory, 0o755))) {
                 Err(error) if !error.is(Errno::EXIST) => return Err(error),
                 _ => self.0.sync_entries()?,
             }
@@ -234,36 +218,6 @@ impl Ply for FolderPly {
     }
 
     fn settle(&self) -> Result<()> {
-        let Folder { changed, lost_writes, .. } = &*self.0.folder;
-        let staged = self.0.folder.open_nodes().into_iter().filter_map(|node| node.staged());
-        let sent = staged.map(|staged| staged.send()).fold(Ok(()), Result::and);
-        if changed.swap(false, Ordering::SeqCst) {
-            let synced = self.0.reconnecting(|| Ok(rustix::fs::syncfs(self.0.open_directory()?)?));
-            synced.inspect_err(|_| changed.store(true, Ordering::SeqCst))?;
-        }
-        if lost_writes.swap(false, Ordering::SeqCst) {
-            return Err(Error::new(
-                Errno::IO,
-                "the store has failed, so writes that were not synced may be lost",
-            ));
-        }
-        sent
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_change_that_overlaps_one_settling_is_left_to_the_next() {
-        let store = tempfile::tempdir().unwrap();
-        let root = open(store.path(), Access::Write).unwrap().root();
-        let folder = &plyfs_core::downcast::<FolderNode>(&*root).unwrap().folder;
-        let change = folder.begin_change().unwrap();
-        // What `settle` does, without waiting for the writes of every other test.
-        folder.changed.store(false, Ordering::SeqCst);
-        drop(change);
-        assert!(folder.changed.load(Ordering::SeqCst));
+        self.0.settle()
     }
 }

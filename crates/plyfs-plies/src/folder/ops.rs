@@ -47,10 +47,8 @@ impl FolderNode {
     }
 
     fn with_descriptor<T>(&self, call: impl Fn(&OwnedFd) -> Result<T, Errno>) -> Result<T> {
-        self.reconnecting(|| {
-            let fd = self.descriptor()?;
-            Ok(self.folder.permitted(&fd, || call(&fd))?)
-        })
+        let fd = self.descriptor()?;
+        Ok(self.folder.permitted(&fd, || call(&fd))?)
     }
 
     fn with_xattrs<T>(&self, call: impl Fn(&OwnedFd) -> Result<T, Errno>) -> Result<T> {
@@ -59,6 +57,10 @@ impl FolderNode {
             Err(Errno::IO) if self.folder.lacks_xattrs => Err(Errno::OPNOTSUPP),
             done => done,
         })
+    }
+
+    fn read_xattrs(&self, call: impl Fn(&OwnedFd, &mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>> {
+        self.reconnecting(|| self.with_xattrs(|fd| sys::sized(|buffer| call(fd, buffer))))
     }
 
     /// The descriptor of a node that has lost its names through this ply, or never had one.
@@ -135,18 +137,18 @@ impl Node for FolderNode {
     }
 
     fn set_attr(&self, change: &SetAttr) -> Result<Attr> {
-        let _change = self.folder.begin_change()?;
+        self.folder.check_writable()?;
         if self.kind == Kind::Symlink && change.mode.is_some() {
             return Err(Errno::OPNOTSUPP.into());
         }
         self.with_unsent(|local| {
-            let Some(local) = local else { return self.reconnecting(|| self.set_stored_attr(change)) };
-            sys::apply(local, &SetAttr { mtime: change.mtime, ..SetAttr::default() })?;
-            if self.state.lock().places.is_empty() {
-                self.stored_attr()
-            } else {
-                self.set_stored_attr(change)
+            if let Some(local) = local {
+                local.set_mtime(change.mtime)?;
+                if self.state.lock().places.is_empty() {
+                    return self.stored_attr();
+                }
             }
+            self.changing(|| self.set_stored_attr(change))
         })
     }
 
@@ -185,13 +187,13 @@ impl Node for FolderNode {
         if new.kind == Kind::File {
             return Ok(self.create_open(Some(name), new)?.0);
         }
-        let (node, attr) = self.reconnecting(|| self.make(self.vacant(name)?, new))?;
+        let (node, attr) = self.changing(|| self.make(self.vacant(name)?, new))?;
         Ok(Found { node, attr })
     }
 
     fn create_open(&self, name: Option<&OsStr>, new: &NewNode<'_>) -> Result<(Found, Arc<dyn File>)> {
         let name = name.map(|name| self.vacant(name)).transpose()?;
-        let (node, attr, fd) = self.reconnecting(|| self.make_file(name, new))?;
+        let (node, attr, fd) = self.changing(|| self.make_file(name, new))?;
         let file = if self.folder.is_sequential() {
             node.open_staged(Access::Write, true)?
         } else {
@@ -204,29 +206,28 @@ impl Node for FolderNode {
     fn link(&self, name: &OsStr, node: &dyn Node) -> Result<Attr> {
         let (name, node) = (self.vacant(name)?, self.sibling(node)?);
         node.refuse_if_sequential(Errno::PERM)?;
-        self.reconnecting(|| self.add_link(name, node))
+        self.changing(|| self.add_link(name, node))
     }
 
     fn unlink(&self, name: &OsStr) -> Result<()> {
-        self.reconnecting(|| self.remove(self.existing(name)?, AtFlags::empty()))
+        self.changing(|| self.remove(self.existing(name)?, AtFlags::empty()))
     }
 
     fn rmdir(&self, name: &OsStr) -> Result<()> {
-        self.reconnecting(|| self.remove(self.existing(name)?, AtFlags::REMOVEDIR))
+        self.changing(|| self.remove(self.existing(name)?, AtFlags::REMOVEDIR))
     }
 
     fn rename(&self, name: &OsStr, directory: &dyn Node, new_name: &OsStr, how: Rename) -> Result<()> {
         let directory = self.sibling(directory)?;
-        self.reconnecting(|| {
-            self.move_entry(self.existing(name)?, directory, directory.vacant(new_name)?, how)
-        })
+        self.changing(|| self.move_entry(self.existing(name)?, directory, directory.vacant(new_name)?, how))
     }
 
     fn read_link(&self) -> Result<OsString> {
         if self.kind != Kind::Symlink {
             return Err(Errno::INVAL.into());
         }
-        Ok(OsString::from_vec(self.with_descriptor(|fd| fs::readlinkat(fd, "", Vec::new()))?.into_bytes()))
+        let target = self.reconnecting(|| self.with_descriptor(|fd| fs::readlinkat(fd, "", Vec::new())))?;
+        Ok(OsString::from_vec(target.into_bytes()))
     }
 
     fn open(&self, access: Access) -> Result<Arc<dyn File>> {
@@ -236,7 +237,7 @@ impl Node for FolderNode {
             _ => return Err(Errno::INVAL.into()),
         }
         if access == Access::Write {
-            drop(self.folder.begin_change()?);
+            self.folder.check_writable()?;
         }
         self.reconnecting(|| {
             if self.folder.is_sequential() {
@@ -248,18 +249,14 @@ impl Node for FolderNode {
     }
 
     fn xattr(&self, name: &OsStr) -> Result<Vec<u8>> {
-        self.with_xattrs(|fd| {
-            sys::sized(|value| {
-                sys::either(fd, fs::fgetxattr(fd, name, &mut *value), |path| fs::getxattr(path, name, value))
-            })
+        self.read_xattrs(|fd, value| {
+            sys::either(fd, fs::fgetxattr(fd, name, &mut *value), |path| fs::getxattr(path, name, value))
         })
     }
 
     fn list_xattrs(&self) -> Result<Vec<OsString>> {
-        let list = self.with_xattrs(|fd| {
-            sys::sized(|list| {
-                sys::either(fd, fs::flistxattr(fd, &mut *list), |path| fs::listxattr(path, list))
-            })
+        let list = self.read_xattrs(|fd, list| {
+            sys::either(fd, fs::flistxattr(fd, &mut *list), |path| fs::listxattr(path, list))
         });
         let list =
             list.or_else(|error| if error.is(Errno::OPNOTSUPP) { Ok(Vec::new()) } else { Err(error) })?;
@@ -268,23 +265,25 @@ impl Node for FolderNode {
     }
 
     fn set_xattr(&self, name: &OsStr, value: &[u8], how: SetXattr) -> Result<()> {
-        let _change = self.folder.begin_change()?;
+        self.folder.check_writable()?;
         self.refuse_if_sequential(Errno::OPNOTSUPP)?;
         let flags = match how {
             SetXattr::Any => XattrFlags::empty(),
             SetXattr::Create => XattrFlags::CREATE,
             SetXattr::Replace => XattrFlags::REPLACE,
         };
-        self.with_xattrs(|fd| {
+        let set = |fd: &OwnedFd| {
             sys::either(fd, fs::fsetxattr(fd, name, value, flags), |path| {
                 fs::setxattr(path, name, value, flags)
             })
-        })
+        };
+        self.changing(|| self.with_xattrs(set))
     }
 
     fn remove_xattr(&self, name: &OsStr) -> Result<()> {
-        let _change = self.folder.begin_change()?;
-        self.with_xattrs(|fd| sys::either(fd, fs::fremovexattr(fd, name), |path| fs::removexattr(path, name)))
+        let remove =
+            |fd: &OwnedFd| sys::either(fd, fs::fremovexattr(fd, name), |path| fs::removexattr(path, name));
+        self.changing(|| self.with_xattrs(remove))
     }
 
     fn mark_read(&self) -> Result<()> {

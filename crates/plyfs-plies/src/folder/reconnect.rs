@@ -104,7 +104,6 @@ impl FolderNode {
         let fd = folder.volume().ok_or(Errno::NODEV)?.find_store(&is_wanted)?;
         let identity = sys::cached_identity(&fd)?;
         folder.learn_whether_sequential(&fd);
-        folder.lost_writes.store(true, Ordering::SeqCst);
         let nodes = folder.known.lock().live();
         {
             let mut state = self.state.lock();
@@ -117,7 +116,12 @@ impl FolderNode {
             (state.cached, state.pin) = (None, None);
             state.open.clear();
         }
-        log::warn!("the store's file system has returned; what was not synced before it died may be lost");
+        let loss = if folder.changes.are_settled() {
+            ""
+        } else {
+            "; what was not synced before it died may be lost"
+        };
+        log::warn!("the store's file system has returned{loss}");
         Ok(())
     }
 }

@@ -1,26 +1,22 @@
 //! An open file of a [sequential](super::sequential) store.
 //!
-//! Its first change copies it to a file without a name on a local disk, where all its handles then work. A flush, a
+//! Its first change copies it to a [local disk](super::local_copy), where all its handles then work. A flush, a
 //! sync or the last writer's close sends that copy in order to a draft, and renames the draft over the stored file.
 //! So the store always has a whole version, and a send that fails leaves the old one.
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use parking_lot::RwLock;
 use plyfs_core::{Access, Attr, Errno, Error, File, Result, Seek, SetAttr, Verify};
 use rustix::fs::{self, AtFlags, OFlags};
 
 use super::file::FolderFile;
+use super::local_copy::LocalCopy;
 use super::node::{FolderNode, Place};
 use super::sequential::{Draft, drafts};
 use super::sys;
 
-/// Names the directory of the local copies. `TMPDIR` will not do: it may be in memory, or in this very volume.
-const DIRECTORY_VARIABLE: &str = "PLYFS_STAGING_DIR";
-const DIRECTORY: &str = "/var/tmp";
 const STEP: u64 = 1 << 20;
 
 /// What the handles of one node share.
@@ -33,32 +29,53 @@ pub(super) struct Staged {
 
 #[derive(Default)]
 struct Content {
-    /// The stored file or the local copy. A file that has just been made has neither, and is empty.
-    file: Option<FolderFile>,
-    /// The descriptor of `file`, if that is the local copy.
-    local: Option<Arc<OwnedFd>>,
+    source: Source,
     /// Whether the local copy has changes that the store has not taken.
     unsent: bool,
     writers: usize,
 }
 
-fn copy(from: &dyn File, len: u64, mut write: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
-    let mut buffer = vec![0; len.min(STEP) as usize];
-    (0..len).step_by(STEP as usize).try_for_each(|at| {
-        let part = &mut buffer[..(len - at).min(STEP) as usize];
-        if from.read_at(at, part)? < part.len() {
-            return Err(Error::new(Errno::IO, "a stored file ended before its length"));
-        }
-        write(at, part)
-    })
+#[derive(Default)]
+enum Source {
+    /// The file has just been made.
+    #[default]
+    Empty,
+    Stored(FolderFile),
+    Local(LocalCopy),
 }
 
-fn staging_failed(error: Error) -> Error {
-    let message = format!(
-        "cannot keep a local copy of a file for a store that takes only whole files: {error}; \
-         {DIRECTORY_VARIABLE} names another place than {DIRECTORY}"
-    );
-    Error::new(error.errno(), message)
+impl Source {
+    fn local(&self) -> Option<&LocalCopy> {
+        if let Self::Local(local) = self { Some(local) } else { None }
+    }
+
+    fn len(&self) -> Result<u64> {
+        match self {
+            Self::Empty => Ok(0),
+            Self::Stored(file) => file.len(),
+            Self::Local(local) => Ok(local.len()),
+        }
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        match self {
+            Self::Empty => Ok(0),
+            Self::Stored(file) => file.read_at(offset, buffer),
+            Self::Local(local) => local.read_at(offset, buffer),
+        }
+    }
+
+    /// Gives `write` the first `len` bytes, in order.
+    fn copy(&self, len: u64, mut write: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+        let mut buffer = vec![0; len.min(STEP) as usize];
+        (0..len).step_by(STEP as usize).try_for_each(|at| {
+            let part = &mut buffer[..(len - at).min(STEP) as usize];
+            if self.read_at(at, part)? < part.len() {
+                return Err(Error::new(Errno::IO, "a stored file ended before its length"));
+            }
+            write(at, part)
+        })
+    }
 }
 
 impl FolderNode {
@@ -78,11 +95,10 @@ impl FolderNode {
         staged.refuse_if_stale()?;
         if !is_new && !staged.is_unlinked() && !content.unsent {
             let stored = Arc::new(self.open_descriptor(OFlags::RDONLY)?);
-            if content.writers == 0 || content.local.is_none() {
-                content.file = Some(FolderFile::new(self.folder.clone(), stored, Access::Read));
-                content.local = None;
+            if content.writers == 0 || content.source.local().is_none() {
+                content.source = Source::Stored(FolderFile::new(self.folder.clone(), stored, Access::Read));
             }
-        } else if !is_new && content.file.is_none() && content.writers == 0 {
+        } else if !is_new && matches!(content.source, Source::Empty) && content.writers == 0 {
             return Err(Errno::STALE.into());
         }
         content.writers += usize::from(access == Access::Write);
@@ -95,12 +111,12 @@ impl FolderNode {
     }
 
     /// Gets the stored file's attributes from `call`, and amends them by what has yet to be sent.
-    pub(super) fn with_unsent(&self, call: impl FnOnce(Option<&OwnedFd>) -> Result<Attr>) -> Result<Attr> {
+    pub(super) fn with_unsent(&self, call: impl FnOnce(Option<&LocalCopy>) -> Result<Attr>) -> Result<Attr> {
         let Some(staged) = self.staged() else { return call(None) };
         let content = staged.content.read();
-        let attr = call(content.local.as_deref())?;
-        let Some(local) = content.local.as_ref().filter(|_| content.unsent) else { return Ok(attr) };
-        let Attr { size, blocks, mtime, ctime, .. } = sys::stat(local, "")?.attr;
+        let attr = call(content.source.local())?;
+        let Some(local) = content.source.local().filter(|_| content.unsent) else { return Ok(attr) };
+        let Attr { size, blocks, mtime, ctime, .. } = local.attr()?;
         Ok(Attr { size, blocks, mtime, ctime, ..attr })
     }
 }
@@ -120,53 +136,47 @@ impl Staged {
     }
 
     /// Runs `change` on the local copy, which need not have more of the stored file than its first `kept` bytes.
-    fn change(&self, kept: u64, change: impl FnOnce(&FolderFile) -> Result<()>) -> Result<()> {
+    fn change(&self, kept: u64, change: impl FnOnce(&mut LocalCopy) -> Result<()>) -> Result<()> {
         self.refuse_if_stale()?;
         let mut content = self.content.write();
-        if content.local.is_none() {
-            let directory = std::env::var_os(DIRECTORY_VARIABLE).map_or(DIRECTORY.into(), PathBuf::from);
-            let fd = tempfile::tempfile_in(directory).map_err(|error| staging_failed(error.into()))?;
-            let fd = Arc::new(OwnedFd::from(fd));
-            let local = FolderFile::new(self.node.folder.clone(), fd.clone(), Access::Write);
-            if let Some(stored) = &content.file {
-                copy(stored, stored.len()?.min(kept), |at, bytes| {
-                    local.write_at(at, bytes).map_err(staging_failed)
-                })?;
-            }
-            (content.file, content.local) = (Some(local), Some(fd));
+        if content.source.local().is_none() {
+            let mut local = LocalCopy::new()?;
+            content.source.copy(content.source.len()?.min(kept), |at, bytes| local.write_at(at, bytes))?;
+            content.source = Source::Local(local);
         }
         content.unsent = true;
-        change(content.file.as_ref().ok_or(Errno::BADF)?).map_err(staging_failed)
+        let Source::Local(local) = &mut content.source else { return Err(Errno::BADF.into()) };
+        change(local)
     }
 
     pub(super) fn send(&self) -> Result<()> {
         let mut content = self.content.write();
-        let Content { file: Some(file), local: Some(local), unsent: true, .. } = &*content else {
+        let Some(local) = content.source.local().filter(|_| content.unsent && !self.is_unlinked()) else {
             return Ok(());
         };
-        if self.is_unlinked() {
-            return Ok(());
-        }
         self.refuse_if_stale()?;
+        self.node.folder.change(|| self.upload(&content.source, local.attr()?))?;
+        content.unsent = false;
+        Ok(())
+    }
+
+    fn upload(&self, source: &Source, local: Attr) -> Result<()> {
         let folder = &self.node.folder;
-        let _change = folder.begin_change()?;
         let root = folder.connection.root.lock().upgrade().ok_or(Errno::STALE)?;
-        let (drafts, local) = (drafts(&*root.directory()?)?, sys::stat(local, "")?.attr);
+        let drafts = drafts(&*root.directory()?)?;
         // It is missing if an earlier send has failed half-way through the rename.
         let old = self.node.stored_attr().unwrap_or(local);
         let draft = Draft::create(&drafts, local.size, old.mode)?;
         let discard = || _ = fs::unlinkat(&drafts, &draft.name, AtFlags::empty());
         let written =
-            copy(file, local.size, |at, bytes| sys::write_all_at(&draft.fd, at, bytes).map_err(Error::from));
+            source.copy(local.size, |at, bytes| sys::write_all_at(&draft.fd, at, bytes).map_err(Error::from));
         let synced = written.and_then(|()| Ok(fs::fsync(&draft.fd)?));
         synced.and(draft.close().map_err(Error::from)).inspect_err(|_| discard())?;
         // Such stores keep few attributes, and some refuse the others.
         let owner = SetAttr { uid: Some(old.owner.uid), gid: Some(old.owner.gid), ..SetAttr::default() };
         let _ = (old.owner != folder.process).then(|| sys::apply(&draft.fd, &owner));
         let _ = sys::apply(&draft.fd, &SetAttr { mtime: Some(local.mtime), ..SetAttr::default() });
-        self.replace_with(&drafts, &draft.name, discard)?;
-        content.unsent = false;
-        Ok(())
+        self.replace_with(&drafts, &draft.name, discard)
     }
 
     /// Renames the draft `name` to wherever the node is by now.
@@ -204,7 +214,7 @@ impl Staged {
 impl Drop for Staged {
     fn drop(&mut self) {
         if self.content.get_mut().unsent && !self.is_unlinked() {
-            self.node.folder.lost_writes.store(true, Ordering::SeqCst);
+            self.node.folder.changes.abandon();
         }
     }
 }
@@ -215,22 +225,18 @@ struct StagedFile {
 }
 
 impl StagedFile {
-    fn read<T: Default>(&self, call: impl FnOnce(&FolderFile) -> Result<T>) -> Result<T> {
-        self.staged.content.read().file.as_ref().map_or(Ok(T::default()), call)
-    }
-
-    fn change(&self, kept: u64, change: impl FnOnce(&FolderFile) -> Result<()>) -> Result<()> {
+    fn change(&self, kept: u64, change: impl FnOnce(&mut LocalCopy) -> Result<()>) -> Result<()> {
         if self.access == Access::Write { self.staged.change(kept, change) } else { Err(Errno::BADF.into()) }
     }
 }
 
 impl File for StagedFile {
     fn len(&self) -> Result<u64> {
-        self.read(FolderFile::len)
+        self.staged.content.read().source.len()
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.read(|file| file.read_at(offset, buffer))
+        self.staged.content.read().source.read_at(offset, buffer)
     }
 
     fn recover(&self, _: u64, _: &mut [u8], _: &Verify<'_>) -> Result<bool> {
@@ -245,8 +251,9 @@ impl File for StagedFile {
         self.change(len, |file| file.set_len(len))
     }
 
+    /// The store would get the zeros all the same.
     fn punch_hole(&self, offset: u64, len: u64) -> Result<()> {
-        self.change(u64::MAX, |file| file.punch_hole(offset, len))
+        self.allocate(offset, len)
     }
 
     /// Room in the local copy would promise nothing.
@@ -255,7 +262,8 @@ impl File for StagedFile {
     }
 
     fn seek(&self, offset: u64, what: Seek) -> Result<Option<u64>> {
-        self.read(|file| file.seek(offset, what))
+        let len = self.len()?;
+        Ok((offset < len).then_some(if matches!(what, Seek::Data) { offset } else { len }))
     }
 
     fn flush(&self) -> Result<()> {

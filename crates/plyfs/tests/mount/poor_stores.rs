@@ -230,6 +230,34 @@ fn a_whole_file_that_the_store_refuses_fails_at_close_and_keeps_its_old_version(
 }
 
 #[test]
+fn no_note_outlasts_an_unmount_from_a_store_of_whole_files() {
+    on_disk(
+        RCLONE,
+        r#"for size in 1 5000 9000 20000; do noise $size > $size; sync $size; done
+        before=$(find ../far/store/.plyfs -type f | wc -l)
+        remount
+        equal "$(find ../far/store/.plyfs -type f | wc -l)" $((before - 1))
+        for size in *; do cmp $size <(noise $size); done"#,
+    );
+}
+
+#[test]
+fn what_waits_for_a_store_of_whole_files_is_not_on_the_local_disk_in_the_clear() {
+    on_disk(
+        RCLONE,
+        r#"cd ..; plyfs unmount poor; mkdir staging disk/bare
+        echo 'disk = { kind = "folder", path = "." }' > stack
+        plyfs init disk/bare --stack stack --kdf cheap --passphrase-file passphrase &> /dev/null
+        PLYFS_STAGING_DIR=$PWD/staging attach disk/bare poor
+        exec 3> poor/file; echo secret >&3
+        copy=$(find /proc/[0-9]*/fd -lname "$PWD/staging/*" 2> /dev/null || true)
+        test -s "$copy"; equal "$(grep -ac secret "$copy")" 0
+        exec 3>&-
+        equal "$(cat far/bare/file)" secret"#,
+    );
+}
+
+#[test]
 fn hard_links_work_where_each_has_its_own_inode_number() {
     on_disk(
         MERGERFS,
@@ -283,6 +311,22 @@ fn a_store_that_dies_is_picked_up_again_and_nothing_else_is() {
         cd ..; plyfs unmount poor 2> /dev/null || true
         attach disk/store poor
         equal "$(cat poor/open poor/a/b/new | xargs)" 'early again two'"#,
+    );
+}
+
+#[test]
+fn a_store_that_has_died_fails_the_unmount_only_if_something_was_not_synced() {
+    on_disk(
+        "serve bindfs -f far disk",
+        r#"echo one > file; remount; cd ..
+        die; fails 'not connected' mkdir poor/refused
+        serve bindfs -f far disk
+        mkdir poor/made; echo two >> poor/file
+        plyfs unmount poor
+
+        attach disk/store poor; mkdir poor/unsynced
+        die; serve bindfs -f far disk
+        fails 'may be' plyfs unmount poor"#,
     );
 }
 
