@@ -22,11 +22,11 @@ pub struct Client(Channel);
 impl Client {
     /// Reaches the daemon that serves `device`. `None` if there is none; an error if it does not answer.
     pub fn connect(device: &str, owner: u32) -> io::Result<Option<Self>> {
-        Self::first_to_answer(&format!("plyfs/{device}/"), owner)
+        Self::first_to_answer(&format!("plyfs/{device}/"), owner, PATIENCE)
     }
 
     /// A daemon that is finishing, or stopped, may still hold a name with a device number that has been reused.
-    fn first_to_answer(prefix: &str, owner: u32) -> io::Result<Option<Self>> {
+    fn first_to_answer(prefix: &str, owner: u32, patience: Duration) -> io::Result<Option<Self>> {
         let greet = |name: &String| {
             let mut channel = Channel::trusting(dial(name).ok()?, owner)?;
             channel.send(&Request::Hello, None).ok().map(|()| Self(channel))
@@ -38,7 +38,7 @@ impl Client {
             match client.reply(Some(TURN)) {
                 Ok(Reply::Done) => return Ok(Some(client)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    if start.elapsed() > PATIENCE {
+                    if start.elapsed() > patience {
                         return Err(error);
                     }
                     silent.push_back(client);
@@ -99,8 +99,9 @@ pub fn is_closing(process: Option<u32>, mounted: Option<&str>) -> bool {
     socket_names().unwrap_or_default().iter().any(|name| {
         let ["plyfs", device, id, _] = name.split('/').collect::<Vec<_>>()[..] else { return false };
         let is_holder = process.is_some_and(|process| id.parse() == Ok(process));
-        // One that was detached while busy still answers. One that is stopped or swapped out has yet to notice.
-        let is_silent = || Client::first_to_answer(name, rustix::process::getuid().as_raw()).is_err();
+        // One that was detached while busy answers at once. One that is stopped or swapped out has yet to notice, and
+        // may answer when it wakes, just before it does.
+        let is_silent = || Client::first_to_answer(name, rustix::process::getuid().as_raw(), TURN).is_err();
         if device == CLOSING {
             is_holder || process.is_none()
         } else {
