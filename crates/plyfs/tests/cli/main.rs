@@ -1,6 +1,7 @@
 //! The commands, through the real binary and real mounts. These tests run as root.
 
 mod check;
+mod closing;
 mod conflicts;
 mod daemon;
 mod hidden;
