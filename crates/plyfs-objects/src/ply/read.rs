@@ -1,4 +1,5 @@
-//! Reading the content of files, wherever it is: in a draft, in the open pack, in the outbox, in the cache or in the store.
+//! Reading the content of files, wherever it is: in a draft, in the open pack, in the outbox, in the cache
+//! or in the store.
 
 use std::ops::Range;
 use std::sync::Arc;
