@@ -97,6 +97,7 @@ impl Server {
             is_direct,
             only_appends,
             atime_is_due: atime_is_due.into(),
+            cut_short: None.into(),
         };
         (FileHandle(self.files.add(open)), how)
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
-use plyfs_core::{Access, Errno, File, Result};
+use parking_lot::{Mutex, RwLock};
+use plyfs_core::{Access, Errno, Error, File, Result};
 
 use crate::Monitor;
 use crate::inodes::Inode;
@@ -22,6 +22,9 @@ pub(crate) struct OpenFile {
     pub(crate) only_appends: bool,
     /// Whether the next read moves the atime.
     pub(crate) atime_is_due: AtomicBool,
+    /// Where a short write stopped, and why. The write that goes on from there is told, since the store may have
+    /// been speaking of earlier bytes too, and may say so only once.
+    pub(crate) cut_short: Mutex<Option<(u64, Error)>>,
 }
 
 /// What the kernel has open, by the numbers that it was given.

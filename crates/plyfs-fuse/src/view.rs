@@ -15,6 +15,10 @@ pub(crate) struct View {
     size_in_doubt: bool,
     /// The size, mtime and ctime at the last open or listing. The kernel's pages are no older than that.
     version: Option<(u64, Time, Time)>,
+    /// Whether the kernel has copied bytes into its pages that the store then refused.
+    has_refused_bytes: bool,
+    /// How far off the mtime was that last said so. The next must differ from it.
+    nudge: u32,
     /// The handles that can both read and write, and so can have a shared mapping.
     pub(crate) mappers: u32,
     /// Spans all that the kernel has read.
@@ -77,9 +81,19 @@ impl View {
         if self.mappers > 0 { self.read.clone() } else { 0..0 }
     }
 
+    /// Has the kernel drop the file's pages before it next reads them. It does that when the mtime changes, so it
+    /// is told one that is a few nanoseconds off, once. A notification would wait for a page that a writer has locked.
+    pub(crate) fn disown_pages(&mut self) {
+        (self.has_refused_bytes, self.version) = (true, None);
+    }
+
     /// Notes attributes on their way to the kernel. `tar -S` would take a file of no blocks for one hole.
-    pub(crate) fn tell(&mut self, attr: Attr) -> Attr {
+    pub(crate) fn tell(&mut self, mut attr: Attr) -> Attr {
         self.tell_size(attr.size);
+        if std::mem::take(&mut self.has_refused_bytes) {
+            self.nudge = self.nudge % 3 + 1;
+            attr.mtime.nanos ^= self.nudge;
+        }
         Attr { blocks: attr.blocks.max(u64::from(!self.maybe_unwritten().is_empty())), ..attr }
     }
 

@@ -32,7 +32,12 @@ impl Server {
             // The kernel would go on running the program with them.
             self.expire_attributes(open.inode.number);
         }
-        let written = if is_mapped { open.write_mapped_pages(write)? } else { open.write(write)? };
+        let written = if is_mapped { open.write_mapped_pages(write) } else { open.write(write) };
+        if !is_mapped && !open.is_direct && !matches!(written, Ok(len) if len == write.data.len()) {
+            open.inode.view.lock().disown_pages();
+            self.expire_attributes(open.inode.number);
+        }
+        let written = written?;
         // `O_SYNC` includes the bit of `O_DSYNC`.
         let is_synchronous =
             write.flags.intersects(OFlags::SYNC) || self.mount_flags().contains(MountFlags::SYNCHRONOUS);
@@ -89,24 +94,31 @@ impl OpenFile {
     }
 
     fn write_what_fits(&self, offset: u64, data: &[u8]) -> Result<usize> {
+        if let Some((_, error)) = self.cut_short.lock().take().filter(|(end, _)| *end == offset) {
+            return Err(error);
+        }
         let written = match self.file.write_at(offset, data) {
             Ok(()) => data.len(),
-            Err(error) => self.part_written(offset, data, &error).ok_or(error)?,
+            Err(error) => {
+                let written = self.part_written(offset, data, &error).ok_or_else(|| error.clone())?;
+                *self.cut_short.lock() = Some((offset + written as u64, error));
+                written
+            }
         };
         self.inode.view.lock().extend(offset + written as u64);
         Ok(written)
     }
 
-    /// How much of `data` a write has added to the file before it ran out of room. A writer that was told of none
-    /// would append that part again.
+    /// How much of `data` a write has stored before it ran out of room. A writer that was told of none would append
+    /// that part again, or take the old bytes to be still there.
     fn part_written(&self, offset: u64, data: &[u8], error: &Error) -> Option<usize> {
         if ![Errno::NOSPC, Errno::DQUOT, Errno::FBIG].contains(&error.errno()) {
             return None;
         }
-        let len = self.file.len().ok()?.checked_sub(offset)?;
-        let len = (1..data.len() as u64).contains(&len).then_some(len as usize)?;
-        let mut stored = Pages::new(len);
-        (self.file.read_at(offset, &mut stored).ok()? == len && *stored == data[..len]).then_some(len)
+        let mut stored = Pages::new(data.len());
+        let read = self.file.read_at(offset, &mut stored).ok()?;
+        let len = stored[..read].iter().zip(data).take_while(|(stored, wanted)| stored == wanted).count();
+        (1..data.len()).contains(&len).then_some(len)
     }
 
     /// Returns whether the mode may have changed.

@@ -45,6 +45,29 @@ PY"#,
 }
 
 #[test]
+fn so_does_one_whose_holes_are_filled_while_it_is_cached() {
+    on_a_small_disk(
+        r#"truncate -s 2M file; leave 300000
+        python3 - <<'PY'
+import errno, os, random
+random.seed(1)
+file, model, refusals = os.open("file", os.O_RDWR), bytearray(2 << 20), 0
+for _ in range(60):
+    data = random.randbytes(random.choice([100, 4096, 70001]))
+    at = random.randrange(len(model) - len(data))
+    try:
+        count = os.pwrite(file, data, at)
+    except OSError as error:
+        assert error.errno == errno.ENOSPC, error
+        count, refusals = 0, refusals + 1
+    model[at:at + count] = data[:count]
+    assert os.pread(file, len(model), 0) == model, (at, len(data), count)
+assert refusals > 0
+PY"#,
+    );
+}
+
+#[test]
 fn a_mapping_reports_at_msync() {
     on_a_small_disk(
         r#"truncate -s 1M file; leave 100000
