@@ -131,7 +131,10 @@ pub(crate) fn revise(
             Err(Error::system("write in", &places.name, "none of the volume's stores is there"))
         })?;
     if let Some((_, Ok(home))) = home {
-        now.copies.iter().try_for_each(|(name, _)| home.remove_copy(name))?;
+        for (name, _) in &now.copies {
+            home.remove_copy(name)?;
+            log::warn!("merged {}, a copy of the volume file, and deleted it", name.display());
+        }
     }
     Ok(document)
 }

@@ -134,7 +134,7 @@ impl Notes {
         }
         settled?;
         // A note that came back after a power cut would only cost a recovery, but the child is to be left clean.
-        if go_on || ending.is_empty() { Ok(()) } else { self.child.settle() }
+        if ending.is_empty() || (go_on && !is_idle) { Ok(()) } else { self.child.settle() }
     }
 
     pub(super) fn standing(&self, key: KeyId, period: Period) -> Result<Standing> {

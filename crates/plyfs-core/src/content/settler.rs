@@ -90,7 +90,7 @@ impl Content {
     /// Seals the files that are still open, or nothing would show a cut in them once their period has ended.
     fn finish_open_files(&self) {
         for open in self.nodes.live().iter().filter_map(|node| node.open_file()) {
-            let _ = open.finished();
+            drop(open.finished());
         }
     }
 
