@@ -44,11 +44,8 @@ PY"#,
     );
 }
 
-#[test]
-fn so_does_one_whose_holes_are_filled_while_it_is_cached() {
-    on_a_small_disk(
-        r#"truncate -s 2M file; leave 300000
-        python3 - <<'PY'
+/// Fills holes of `file` until the disk refuses, and compares what the kernel has cached with what was reported.
+pub const FILL_HOLES: &str = r#"python3 - <<'PY'
 import errno, os, random
 random.seed(1)
 file, model, refusals = os.open("file", os.O_RDWR), bytearray(2 << 20), 0
@@ -63,8 +60,12 @@ for _ in range(60):
     model[at:at + count] = data[:count]
     assert os.pread(file, len(model), 0) == model, (at, len(data), count)
 assert refusals > 0
-PY"#,
-    );
+PY
+"#;
+
+#[test]
+fn so_does_one_whose_holes_are_filled_while_it_is_cached() {
+    on_a_small_disk(&format!("truncate -s 2M file; leave 300000; {FILL_HOLES}"));
 }
 
 #[test]

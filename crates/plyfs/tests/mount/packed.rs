@@ -114,3 +114,9 @@ fn a_store_whose_file_system_returns_is_taken_up_again_and_no_other() {
         equal "$(cat vault/{synced,accepted,later} | xargs)" 'synced accepted later'"#;
     on_disk("packed", bound, script);
 }
+
+#[test]
+fn refused_bytes_are_not_read_back() {
+    let holes = crate::full_disk::FILL_HOLES;
+    on_disk("packed", EXT4, &format!("truncate -s 2M vault/file; remount; fill; (cd vault; {holes})"));
+}
