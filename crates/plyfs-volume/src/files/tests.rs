@@ -223,11 +223,15 @@ fn damage_and_lost_stores_are_reported() {
     fs::remove_dir_all(place.folder.path().join("a")).unwrap();
     assert!(place.open(Access::Read).is_degraded());
 
-    let place = Place::new(2);
-    let files = place.open(Access::Write);
-    fs::remove_dir_all(place.folder.path().join("own")).unwrap();
-    files.write("note", "unsent").unwrap();
-    assert!(files.close().is_err());
+    for is_written_first in [true, false] {
+        let place = Place::new(2);
+        let files = place.open(Access::Write);
+        if is_written_first {
+            files.write("note", "unsent").unwrap();
+        }
+        fs::remove_dir_all(place.folder.path().join("own")).unwrap();
+        assert!(if is_written_first { files.close() } else { files.write("note", "refused") }.is_err());
+    }
 }
 
 #[test]
