@@ -46,6 +46,11 @@ impl Error {
         self.damage
     }
 
+    /// Whether this is what a bad sector gives: `EIO` with no reason. A store that is out of reach gives one.
+    pub(crate) fn is_bad_sector(&self) -> bool {
+        self.is(Errno::IO) && self.message.is_none()
+    }
+
     /// What there is to say beyond the errno.
     pub fn message(&self) -> Option<&str> {
         self.message.as_deref()

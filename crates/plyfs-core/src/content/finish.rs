@@ -11,7 +11,7 @@ use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use super::block::{self, Page, Seal};
 use super::gaps::Gaps;
 use super::layout::{self, PAGE_LEN};
-use super::scan::{BATCH, read_or_spoil, read_pages};
+use super::scan::{blank_pages, read_pages};
 use super::spare;
 use super::state::{OpenFile, State};
 use super::survey::Survey;
@@ -86,8 +86,7 @@ impl State {
             return Ok(());
         }
         let (needs_seal, needs_spare) = (self.needs_seal(), self.needs_spare());
-        let is_told = layout::told_size(self.stored.len) == Some(self.stored.size);
-        let finished = (needs_seal || needs_spare || !is_told).then(|| {
+        let finished = (needs_seal || needs_spare || !self.stored.tells_size()).then(|| {
             self.unnoticed(|state| {
                 if needs_seal {
                     state.seal_whole()?;
@@ -123,7 +122,7 @@ impl State {
         let Survey { len, size, .. } = self.stored;
         let edge = layout::blocks(size) * PAGE_LEN;
         let tells_none = len / PAGE_LEN * PAGE_LEN == edge && layout::told_size(len).is_none();
-        let (is_right, needs_spare) = (layout::told_size(len) == Some(size), self.needs_spare());
+        let (is_right, needs_spare) = (self.stored.tells_size(), self.needs_spare());
         if self.can_finish() && (needs_spare || !(tells_none || is_right)) {
             harmless(self.unnoticed(|state| match tells_none {
                 true => state.put_spare(edge + PAGE_LEN - 1),
@@ -179,15 +178,6 @@ impl State {
     }
 
     pub(super) fn has_zero_page(&self, runs: impl Iterator<Item = Range<u64>>) -> Result<bool> {
-        for run in runs {
-            for from in run.clone().step_by(BATCH as usize) {
-                let mut pages = Pages::new((run.end - from).min(BATCH) as usize * PAGE);
-                read_or_spoil(&*self.file, from, &mut pages)?;
-                if pages.chunks(PAGE).any(block::is_blank) {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
+        Ok(!blank_pages(&*self.file, runs, 0)?.is_empty())
     }
 }

@@ -66,9 +66,8 @@ impl Notes {
 
     /// The key's current period, if it has one. Enter no other while holding the result.
     pub(super) fn current(&self, key: KeyId) -> Option<Entered<'_>> {
-        let find = |all: &[Current]| all.iter().position(|current| current.note.key == key);
         let all = self.current.read();
-        let index = find(&all)?;
+        let index = all.iter().position(|current| current.note.key == key)?;
         all[index].is_used.store(true, Ordering::Relaxed);
         Some(RwLockReadGuard::map(all, |all| &all[index].note.period))
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::node::ContentNode;
 use super::note::Note;
-use super::scan::{BATCH, read_or_spoil, search_back};
+use super::scan::{blank_pages, search_back};
 use super::state::State;
 use super::{block, layout, spare};
 use crate::{Access, Attr, Error, File, PAGE, Pages, Result};
@@ -76,32 +76,16 @@ impl State {
         if self.stored.seal.holes {
             return Ok(());
         }
-        let Some(holes) = self.few_holes()? else {
+        let holes = blank_pages(&*self.file, self.gaps.ranges(), FILLED_MAX)?;
+        if holes.len() > FILLED_MAX {
             let sealed = 1..layout::blocks(self.stored.seal.len);
             let is_damaged = self.has_zero_page([sealed].into_iter())?;
             return if is_damaged { Err(Error::damage("a durable block has been zeroed")) } else { Ok(()) };
-        };
+        }
         let size = self.stored.size;
         self.unnoticed(|state| {
             holes.into_iter().try_for_each(|index| state.put(index, &mut Pages::zeroed(PAGE), size))
         })
-    }
-
-    /// The holes above the seal, unless they are too many to fill.
-    fn few_holes(&self) -> Result<Option<Vec<u64>>> {
-        let mut holes = Vec::new();
-        for gap in self.gaps.ranges() {
-            for from in gap.clone().step_by(BATCH as usize) {
-                let mut pages = Pages::new((gap.end - from).min(BATCH) as usize * PAGE);
-                read_or_spoil(&*self.file, from, &mut pages)?;
-                let blank = (from..).zip(pages.chunks(PAGE)).filter(|(_, page)| block::is_blank(page));
-                holes.extend(blank.map(|(index, _)| index));
-                if holes.len() > FILLED_MAX {
-                    return Ok(None);
-                }
-            }
-        }
-        Ok(Some(holes))
     }
 
     fn erase_spares(&mut self) -> Result<()> {

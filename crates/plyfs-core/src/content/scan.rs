@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::FileCodec;
 use super::block::{self, Page};
 use super::layout::PAGE_LEN;
-use crate::{Errno, Error, File, PAGE, Pages, Result, Seek, is_zero};
+use crate::{Error, File, PAGE, Pages, Result, Seek, is_zero};
 
 /// How many pages are read at a time: few enough to stay in the processor's cache.
 pub(super) const BATCH: u64 = 64;
@@ -44,9 +44,9 @@ pub(super) fn read_or_spoil(file: &dyn File, first: u64, pages: &mut [u8]) -> Re
     Ok(())
 }
 
-/// Whether a read failed for the place that it was at. A bad sector gives no reason; a store that is away does.
+/// Whether a read failed for the place that it was at.
 pub(super) fn is_local(error: &Error) -> bool {
-    error.is_damage() || (error.is(Errno::IO) && error.message().is_none())
+    error.is_damage() || error.is_bad_sector()
 }
 
 pub(super) fn is_authentic(codec: &dyn FileCodec, index: u64, page: &[u8]) -> bool {
@@ -68,6 +68,27 @@ pub(super) fn open_any(file: &dyn File, codec: &dyn FileCodec, index: u64, page:
     }
     page.fill(0);
     read
+}
+
+/// The pages of `runs` that are blank, in order. It stops reading once it has found more than `most`.
+pub(super) fn blank_pages(
+    file: &dyn File,
+    runs: impl Iterator<Item = Range<u64>>,
+    most: usize,
+) -> Result<Vec<u64>> {
+    let mut found = Vec::new();
+    for run in runs {
+        for from in run.clone().step_by(BATCH as usize) {
+            let mut pages = Pages::new((run.end - from).min(BATCH) as usize * PAGE);
+            read_or_spoil(file, from, &mut pages)?;
+            let blank = (from..).zip(pages.chunks(PAGE)).filter(|(_, page)| block::is_blank(page));
+            found.extend(blank.map(|(index, _)| index));
+            if found.len() > most {
+                return Ok(found);
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// Shows `visit` the pages in `range` that are not zero, from the last, until it returns something.

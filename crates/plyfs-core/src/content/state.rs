@@ -167,7 +167,7 @@ impl State {
             self.unnoticed(|state| state.put_seal(state.stored.seal))?;
         }
         let edge = layout::blocks(self.stored.size) * PAGE_LEN;
-        if layout::told_size(self.stored.len) == Some(self.stored.size) {
+        if self.stored.tells_size() {
             let mut rest = [0; PAGE];
             match self.file.read_at(edge, &mut rest) {
                 // The child will go on refusing that page until it is overwritten, so it cannot pass for data.

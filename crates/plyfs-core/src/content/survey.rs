@@ -70,10 +70,15 @@ impl Survey {
         self.size.max(self.claimed)
     }
 
+    /// Whether the stored length tells `stat` the right size.
+    pub(super) fn tells_size(&self) -> bool {
+        layout::told_size(self.len) == Some(self.size)
+    }
+
     /// Whether it is as a close leaves it, as far as its ends show.
     pub(super) fn is_clean(&self) -> bool {
         let sealed = self.torn.map_or(self.seal.len, |torn| torn.len);
-        layout::told_size(self.len) == Some(self.size) && sealed == self.size
+        self.tells_size() && sealed == self.size
     }
 
     /// The first block that can be a hole. Neither block 0 nor the last block ever is.

@@ -71,16 +71,17 @@ pub(super) fn read(child: &dyn Node, keys: &NameKeys, spares: Option<&Spares>) -
         // Twice, so that a passing fault does not show the entry under another name.
         let read = |side: &OsString| {
             read_side(child, side, &hash).or_else(|error| {
-                if is_bad_sector(&error) { read_side(child, side, &hash) } else { Err(error) }
+                if error.is_bad_sector() { read_side(child, side, &hash) } else { Err(error) }
             })
         };
         let sealed = match sides.find_map(|side| read(side).transpose()) {
             Some(Ok(sealed)) => Some(sealed),
-            Some(Err(error)) if is_bad_sector(&error) => {
+            Some(Err(error)) if error.is_bad_sector() => {
                 let spare = spares.and_then(|spares| spares.find(&hash));
                 listing.unreadable.extend(spare.is_none().then(|| hash.clone()));
                 spare
             }
+            // If the store is out of reach, no listing is better than a wrong one.
             Some(Err(error)) => return Err(error),
             None => (spares.and_then(|spares| spares.find(&hash)))
                 .inspect(|sealed| listing.from_spares.push((stored.name.clone(), sealed.clone()))),
@@ -95,11 +96,6 @@ pub(super) fn read(child: &dyn Node, keys: &NameKeys, spares: Option<&Spares>) -
         listing.long_hashes.insert(hash);
     }
     Ok(listing)
-}
-
-/// A bad sector gives no reason. A store that is out of reach does, and then no listing is better than a wrong one.
-fn is_bad_sector(error: &crate::Error) -> bool {
-    error.is(Errno::IO) && error.message().is_none()
 }
 
 /// The sealed name with this hash, or `None` if this side file is missing or holds anything else.

@@ -266,14 +266,21 @@ PY"#,
     );
 }
 
-#[test]
-fn synchronous_writes_survive_a_power_cut() {
-    Volume::new().outside(
+/// Runs `script` beside a volume in `disk/store`, on an ext4 `image` whose journal no timer commits.
+fn beside_a_disk(script: &str) {
+    Volume::new().outside(&format!(
         r#"mkdir disk after; truncate -s 8M image; mkfs.ext4 -q -J size=1 -b 1024 image
         mount -o loop,commit=600 image disk
         trap 'plyfs unmount --lazy live 2> /dev/null || true; umount --lazy disk' EXIT
         plyfs init disk/store --kdf cheap --passphrase-file passphrase > /dev/null
-        survives() {
+        {script}"#
+    ));
+}
+
+#[test]
+fn synchronous_writes_survive_a_power_cut() {
+    beside_a_disk(
+        r#"survives() {
             attach disk/store live -o "$2"; touch "live/$1"; sync live "live/$1"; sync -f disk
             echo "$1" | dd of="live/$1" oflag="$3" conv=notrunc status=none
             cp image cut; mount -o loop cut after
@@ -318,12 +325,8 @@ fn the_farthest_times_and_offsets_leave_the_mount_working() {
 
 #[test]
 fn with_dirsync_or_sync_every_change_of_entries_survives_a_power_cut() {
-    Volume::new().outside(
-        r#"mkdir disk after; truncate -s 8M image; mkfs.ext4 -q -J size=1 -b 1024 image
-        mount -o loop,commit=600 image disk
-        trap 'plyfs unmount --lazy live 2> /dev/null || true; umount --lazy disk' EXIT
-        plyfs init disk/store --kdf cheap --passphrase-file passphrase > /dev/null
-        survives() {
+    beside_a_disk(
+        r#"survives() {
             (cd live; "$@")
             cp image cut; mount -o loop cut after
             kept=$(plyfs ls after/store --passphrase-file passphrase | sort); umount after; rm cut
