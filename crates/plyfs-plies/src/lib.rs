@@ -6,6 +6,7 @@ pub mod encrypt;
 pub mod erasure;
 pub mod folder;
 pub mod group;
+pub mod health;
 pub mod mirror;
 pub mod split;
 pub mod tower;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use plyfs_core::{Access, Node, Ply};
 use plyfs_crypto::{Fingerprint, Key};
-use plyfs_plies::group::{Condition, MemberHealth};
+use plyfs_plies::health::{Condition, MemberHealth};
 use plyfs_plies::tower::Tower;
 use plyfs_plies::trace::Figures;
 
@@ -68,8 +68,7 @@ impl Assembly {
 
     /// How the children of a mirror, erasure or split are doing, in their order, if it is in use.
     pub(crate) fn members(&self, layer: &Layer) -> Vec<MemberHealth> {
-        let group = self.tower.group(&layer.name).filter(|_| layer.kind.is_group());
-        group.map(|group| group.health()).unwrap_or_default()
+        if layer.kind.is_group() { self.tower.members(&layer.name) } else { Vec::new() }
     }
 
     /// How many bytes the stores that are catching up have been given so far.
@@ -90,7 +89,7 @@ impl Assembly {
 
     /// Whether a crash has left work that only opening the volume for writing can finish.
     pub fn awaits_recovery(&self) -> bool {
-        self.tower.groups().iter().any(|(_, group)| group.awaits_recovery())
+        self.tower.awaits_recovery()
     }
 
     /// Brings every store that is there up to date, and waits for it.

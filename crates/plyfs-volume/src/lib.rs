@@ -76,7 +76,7 @@ pub use plyfs_crypto::{CIPHERS, Cipher, Cost, Fingerprint, Key};
 pub use plyfs_objects::store::Url;
 #[doc(hidden)]
 pub use plyfs_plies::encrypt::{Keyring, Protection};
-pub use plyfs_plies::group::{Condition, MemberHealth};
+pub use plyfs_plies::health::{Condition, MemberHealth, Progress};
 pub use plyfs_plies::trace::Figures;
 pub use recipient::Recipient;
 pub use recover::{Recovered, Recovery};

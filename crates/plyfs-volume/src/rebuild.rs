@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use plyfs_core::litter::is_litter;
 use plyfs_core::{Access, Kind, Node, Ply};
-use plyfs_plies::group::{Condition, Group, MEMBERS_MAX, Member};
+use plyfs_plies::group::MEMBERS_MAX;
+use plyfs_plies::health::Condition;
 
 use crate::change::is_same;
 use crate::remotes::Purpose;
@@ -72,16 +73,6 @@ impl Assembly {
         self.site.explain("change the stores of", &error)
     }
 
-    fn group(&self, name: &str) -> Result<Arc<Group>> {
-        self.tower.group(name).ok_or_else(|| {
-            Error::new(ErrorKind::TooFewStores, format!("`{name}` is not there"), "attach its disks")
-        })
-    }
-
-    fn member(&self, group: &str, index: usize) -> Result<Member> {
-        Ok(self.tower.setup(group).map_err(|error| self.failed(error))?.members.swap_remove(index))
-    }
-
     fn can_be_copied(&self, stack: &Stack, name: &str) -> bool {
         let is_there = stack.store(name).is_ok_and(|store| self.site.is_there(store));
         let has_room = stack.mirror_of(name).is_none_or(|mirror| mirror.over.len() < MEMBERS_MAX);
@@ -124,18 +115,17 @@ impl Assembly {
         let name = old.fresh_name("store");
         let stack = old.with_copy(beside, &name, new)?;
         let (mirror, index) = stack.above(&name)[0];
-        let group = self.group(old.mirror_of(beside).map_or(beside, |mirror| &mirror.name))?;
         if self.site.places().is_all(&old) {
             self.site.mark_all()?;
         }
         self.mark(&stack, &name)?;
         self.replan(&stack);
         let added = self.site.while_joining(&name, || {
-            group.add(self.member(&mirror.name, index)?).map_err(|error| self.failed(error))?;
+            self.tower.add(&mirror.name, index).map_err(|error| self.failed(error))?;
             self.record(&stack)
         });
         if added.is_err() {
-            let _ = group.remove(&name);
+            let _ = self.tower.remove(&mirror.name, &name);
             self.replan(&old);
             self.site.trees.disconnect(&name);
         }
@@ -145,15 +135,14 @@ impl Assembly {
     fn remove(&self, name: &str) -> Result<()> {
         let old = self.stack();
         let (mirror, copy) = old.copy_with(name)?;
-        let (stack, group) = (old.without(mirror, copy)?, self.group(&mirror.name)?);
-        let member = self.member(&mirror.name, old.above(&copy.name)[0].1)?;
+        let (stack, index) = (old.without(mirror, copy)?, old.above(&copy.name)[0].1);
         // The group says below if those that have caught up are not enough.
         let _ = self.catch_up();
-        group
-            .remove(copy.member_name())
+        self.tower
+            .remove(&mirror.name, copy.member_name())
             .map_err(|error| Error::refused(error.to_string(), "attach the other stores first"))?;
         if let Err(error) = self.record(&stack) {
-            let _ = group.add(member);
+            let _ = self.tower.add(&mirror.name, index);
             return Err(error);
         }
         self.replan(&stack);
@@ -223,8 +212,6 @@ impl Assembly {
                 Error::new(ErrorKind::TooFewStores, message, "attach or replace that store too")
             })?);
         }
-        let group = self.group(&rescuer.name)?;
-        let (old, member) = (group.health().swap_remove(index).name, self.member(&rescuer.name, index)?);
         let start = || {
             // The records go first, so that no group opens what is half gone.
             stores
@@ -232,7 +219,7 @@ impl Assembly {
                 .try_for_each(|store| empty(store.private(Access::Write)?).and_then(|()| store.settle()))?;
             stores.iter().try_for_each(|store| empty(store.root()).and_then(|()| store.settle()))?;
             self.tower.create(&child.name)?;
-            group.replace(&old, member)
+            self.tower.replace(&rescuer.name, index)
         };
         start().map_err(|error| self.failed(error))
     }

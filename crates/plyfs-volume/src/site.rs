@@ -24,7 +24,7 @@ use crate::{Claim, Error, ErrorKind, Layer, LayerKind, Result, Stack, Store, edi
 pub(crate) struct Site {
     pub(crate) locks: Arc<Locks>,
     /// Unset until a key has vouched for the stack.
-    pub(crate) stack_key: OnceLock<Key>,
+    pub(crate) stack_key: Arc<OnceLock<Key>>,
     /// The volume file whose stack is in use.
     pub(crate) document: Mutex<Document>,
     /// The folders of the stores that are in use, by name.
@@ -45,7 +45,7 @@ impl Site {
         let site = Self {
             _home: claim.locks.take_home(&document.stack)?,
             locks: claim.locks.clone(),
-            stack_key: OnceLock::new(),
+            stack_key: Arc::default(),
             document: Mutex::new(document.clone()),
             connected: Mutex::default(),
             standing: AtomicBool::new(false),
@@ -90,6 +90,7 @@ impl Site {
         let mut ground = Ground::locked(self.document.lock().id);
         (ground.keys, ground.all_keys) = (keys, all_keys);
         (ground.access, ground.stats) = (self.locks.access, self.stats);
+        ground.stack_key = self.stack_key.clone();
         Tower::new(self.plan(self.stack().top()), ground)
     }
 

@@ -8,38 +8,7 @@ use super::record::{Cause, Record};
 use super::roster::Roster;
 use super::slot::Slot;
 use super::{Group, MEMBERS_MAX, Member};
-
-/// Where a member stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Condition {
-    /// It has everything, and takes part in every change.
-    Current,
-    /// It was not there when the group was opened, and has not been since.
-    Missing,
-    /// It failed or filled up. It is tried again from time to time.
-    Failed,
-    /// It is there, but behind, and is not read.
-    Stale,
-    /// It is being copied to.
-    CatchingUp,
-    /// It has come back with changes that the others lack, and is left alone until [`Group::prefer`].
-    Diverged,
-}
-
-/// How one member is doing.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MemberHealth {
-    /// Its name.
-    pub name: String,
-    /// Where it stands.
-    pub condition: Condition,
-    /// Why it is not current.
-    pub reason: String,
-    /// How many bytes its latest catching up has written to it.
-    pub copied: u64,
-}
+use crate::health::{Condition, MemberHealth};
 
 impl Group {
     /// How each member is doing, in their order.
@@ -51,6 +20,9 @@ impl Group {
             condition: slot.condition,
             reason: slot.reason.clone(),
             copied: slot.copied.load(Ordering::Relaxed),
+            progress: None,
+            last_current: None,
+            differences: 0,
         };
         shared.roster.lock().slots.iter().map(health).collect()
     }

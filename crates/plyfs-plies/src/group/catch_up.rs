@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use plyfs_core::{Access, Errno, Result, Time};
 
-use super::admin::Condition;
 use super::copier::{Copier, Scope};
 use super::quorum::is_full;
 use super::record::Record;
 use super::slot::{Link, Slot};
 use super::touched::Touched;
 use super::{Shared, Trees};
+use crate::health::Condition;
 
 /// How far the clock of a store may lag behind this machine's.
 pub(super) const CLOCK_SLACK: i64 = 300;

@@ -45,7 +45,6 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use plyfs_core::{Access, Error, Node, Ply, Result};
 
-pub use self::admin::{Condition, MemberHealth};
 use self::holders::Holder;
 use self::keeper::Keeper;
 use self::node::{Anchor, GroupNode};
@@ -55,6 +54,7 @@ pub use self::scheme::{Code, Scheme};
 use self::slot::Link;
 use self::striped::Journal;
 use self::touched::Touched;
+pub use crate::health::{Condition, MemberHealth};
 
 /// The most members that a group can have.
 pub const MEMBERS_MAX: usize = 16;

@@ -12,12 +12,13 @@ use plyfs_core::{
     Access, Errno, Error, File, Found, Kind, NAME_MAX, NewNode, Node, Pages, Ply, Result, Seek, tree,
 };
 
-use super::admin::{Condition, position};
+use super::admin::position;
 use super::chores::copy_attributes;
 use super::overwrite::{CHUNK, WHOLE, overwrite};
 use super::record::{self, Record};
 use super::roster::Roster;
 use super::{Group, Setup};
+use crate::health::Condition;
 
 impl Group {
     /// Makes the member named `winner` current, with those that agree with it, in a group that is not open.

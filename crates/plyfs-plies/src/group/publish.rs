@@ -1,11 +1,11 @@
 //! Keeps the members' records true while a group is in use: who is missing changes, and whether any are unsynced.
 
 use super::Shared;
-use super::admin::Condition;
 use super::quorum::is_unreachable;
 use super::record::{Cause, Record};
 use super::roster::Roster;
 use super::slot::{Link, check_linked};
+use crate::health::Condition;
 use plyfs_core::{Access, Error, Result, Time};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

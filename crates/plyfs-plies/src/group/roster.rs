@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use plyfs_core::{Access, Errno, Error, Result, Time};
 
-use super::admin::Condition;
 use super::record::{self, Record};
 use super::slot::{Link, Slot};
 use super::{MEMBERS_MAX, Setup};
+use crate::health::Condition;
 
 pub(super) struct Roster {
     pub(super) slots: Vec<Slot>,

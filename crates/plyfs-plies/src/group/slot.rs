@@ -1,8 +1,8 @@
 //! One member's place in the roster: the connection to it, and its record.
 
 use super::Member;
-use super::admin::Condition;
 use super::record::{self, Record};
+use crate::health::Condition;
 use plyfs_core::{Access, Errno, Error, File, Node, Ply, Result, Time, tree};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -1,9 +1,10 @@
 //! Builds a tree of plies from a plan.
 
+mod members;
 mod plan;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use plyfs_core::{Access, Errno, Error, Ply, Result};
@@ -32,12 +33,19 @@ pub struct Ground {
     pub background: bool,
     /// Whether every ply is measured, and not only the traces.
     pub stats: bool,
+    /// Authenticates what mirrors keep of their own. Until it is set, they write nothing.
+    pub stack_key: Arc<OnceLock<Key>>,
+    /// What this device has seen. A mirror whose stores at hand are older than that gives `ESTALE`.
+    pub memory: Option<Arc<dyn mirror::Memory>>,
+    /// Whether a mirror opens all the same.
+    pub accepts_stale: bool,
 }
 
 impl Ground {
     /// For writing, with threads.
     pub fn new(key: Key, volume: [u8; 16]) -> Self {
-        Self { all_keys: vec![key.fingerprint()], keys: vec![key], ..Self::locked(volume) }
+        let stack_key = Arc::new(OnceLock::from(key.subkey("stack")));
+        Self { all_keys: vec![key.fingerprint()], keys: vec![key], stack_key, ..Self::locked(volume) }
     }
 
     /// The same with no key.
@@ -49,6 +57,9 @@ impl Ground {
             access: Access::Write,
             background: true,
             stats: false,
+            stack_key: Arc::default(),
+            memory: None,
+            accepts_stale: false,
         }
     }
 }
