@@ -10,6 +10,8 @@ pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 pub const FAILED: u8 = 1;
 pub const USAGE: u8 = 2;
 pub const DAMAGE: u8 = 3;
+/// Done, but the volume is not as safe as it should be.
+pub const DEGRADED: u8 = 4;
 pub const WRONG_SECRET: u8 = 12;
 
 #[derive(Debug)]
@@ -28,6 +30,11 @@ impl Failure {
 
     pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { status: USAGE, ..Self::new(message, hint) }
+    }
+
+    /// The command did its work, and found the volume less safe than it should be. It is shown as a warning.
+    pub fn degraded(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { status: DEGRADED, ..Self::new(message, hint) }
     }
 }
 
