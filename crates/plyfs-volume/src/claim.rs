@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -68,6 +68,8 @@ pub struct Claim {
     held: Vec<Arc<Home>>,
     stores: Vec<Store>,
     pub(crate) stats: bool,
+    pub(crate) accepts_stale: bool,
+    pub(crate) mountpoint: Option<PathBuf>,
     pub(crate) trees: Arc<Trees>,
 }
 
@@ -102,7 +104,15 @@ impl Claim {
             };
             stores.push(Store::new(places, layer, folder));
         }
-        Ok(Self { locks, held, stores, stats: false, trees: Arc::default() })
+        Ok(Self {
+            locks,
+            held,
+            stores,
+            stats: false,
+            accepts_stale: false,
+            mountpoint: None,
+            trees: Arc::default(),
+        })
     }
 
     pub(crate) fn and(mut self, folder: &Home) -> Result<Self> {
@@ -118,6 +128,16 @@ impl Claim {
     /// Has every ply measured, for [`Assembly::figures`], and not only the traces.
     pub fn measure(&mut self) {
         self.stats = true;
+    }
+
+    /// Says whether a mirror opens with stores that this device knows to be stale.
+    pub fn accept_stale(&mut self, accepts: bool) {
+        self.accepts_stale = accepts;
+    }
+
+    /// Says that the volume will be mounted on this real path, which may hide the device's state folder.
+    pub fn will_cover(&mut self, mountpoint: &Path) {
+        self.mountpoint = Some(mountpoint.into());
     }
 
     /// Says how the object stores are to be used. It reads the file that remembers their commits.

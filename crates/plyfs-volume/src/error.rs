@@ -36,7 +36,9 @@ pub enum ErrorKind {
     },
     /// The stores that are there and current are not enough.
     TooFewStores,
-    /// Stores were changed apart from each other, and the user has to choose.
+    /// The stores that are there lack changes which this device has seen. See [`open_degraded`](crate::open_degraded).
+    Stale,
+    /// Stores have diverged where they cannot merge, and the user has to choose.
     Diverged,
     /// What was asked for is not allowed.
     Refused,

@@ -86,7 +86,7 @@ impl Heads {
         let line =
             |(key, head): (_, &Head)| format!("{key} {} {}\n", head.number, HEXLOWER.encode(&head.hash));
         let text = format!("{TITLE}{FORMAT}\n{}", String::from_iter(lines.iter().map(line)));
-        replace_durably(&self.path, &text).map_err(failed)?;
+        replace_durably(&self.path, text.as_bytes()).map_err(failed)?;
         *known = lines;
         Ok(())
     }

@@ -25,7 +25,6 @@ mod kernel;
 mod keys;
 mod mark;
 mod paths;
-mod pins;
 mod places;
 mod plan;
 mod pointers;
@@ -44,6 +43,7 @@ mod slot;
 mod slots;
 mod stack;
 mod stack_file;
+mod state;
 mod store;
 mod transparent;
 mod trees;
@@ -70,7 +70,6 @@ pub use identity::{Dialog, Identity};
 pub use kernel::{Lock, NewKernelVolume};
 #[doc(hidden)]
 pub use paths::is_within;
-pub use pins::pins_folder;
 pub use plyfs_core::{Access, DirEntry, Kind, Ply};
 pub use plyfs_crypto::{CIPHERS, Cipher, Cost, Fingerprint, Key};
 pub use plyfs_objects::store::Url;
@@ -84,6 +83,7 @@ pub use secret::{RecoveryKey, Secret};
 pub use slots::{SlotInfo, SlotType};
 pub use stack::{Layer, LayerKind, Stack};
 pub use stack_file::Spread;
+pub use state::pins::pins_folder;
 pub use store::{Health, Store, StoreState, TreeHealth};
 pub use trees::ObjectOptions;
 #[doc(hidden)]
@@ -93,12 +93,23 @@ pub use volume::{Unlocked, Volume};
 /// Opens the volume in the folder or at the URL `path`, with a passphrase, a recovery key or an identity.
 ///
 /// One writer or any number of readers may have a volume open; object stores let readers in beside the writer.
-/// Anyone else gets [`ErrorKind::InUse`].
+/// Anyone else gets [`ErrorKind::InUse`]. Stores of a mirror that are older than what this device has seen give
+/// [`ErrorKind::Stale`].
 pub fn open(path: impl AsRef<Path>, secret: &Secret, access: Access) -> Result<Files> {
-    let volume = match parse_url(path.as_ref())? {
+    open_files(path.as_ref(), secret, access, false)
+}
+
+/// Like [`open`], but it accepts stores that this device knows to be stale, as `--degraded` does.
+pub fn open_degraded(path: impl AsRef<Path>, secret: &Secret, access: Access) -> Result<Files> {
+    open_files(path.as_ref(), secret, access, true)
+}
+
+fn open_files(path: &Path, secret: &Secret, access: Access, accepts_stale: bool) -> Result<Files> {
+    let volume = match parse_url(path)? {
         Some(url) => Entrance::new(&url)?.enter(secret)?,
-        None => Volume::open(path.as_ref())?,
+        None => Volume::open(path)?,
     };
-    let claim = volume.claim(access, Sharing::WithReaders)?;
+    let mut claim = volume.claim(access, Sharing::WithReaders)?;
+    claim.accept_stale(accepts_stale);
     claim.assemble(&volume.unlock(secret)?).map(Files::new)
 }

@@ -39,10 +39,10 @@ pub fn is_within(inner: &Path, outer: &Path) -> bool {
 }
 
 /// Replaces the file at the absolute `path` in one step, durably.
-pub(crate) fn replace_durably(path: &Path, text: &str) -> io::Result<()> {
+pub(crate) fn replace_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let parent = path.parent().unwrap_or(path);
     let mut file = tempfile::NamedTempFile::new_in(parent)?;
-    file.write_all(text.as_bytes())?;
+    file.write_all(bytes)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(parent)?.sync_all()

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::{Condvar, Mutex};
 use plyfs_core::{Access, Errno, Node, Ply};
 use plyfs_crypto::{Fingerprint, Key};
+use plyfs_plies::mirror::Memory;
 use plyfs_plies::tower::{Ground, Plan, Shape, Tower};
 
 use crate::claim::Locks;
@@ -18,8 +19,13 @@ use crate::mark::Mark;
 use crate::places::Places;
 use crate::plan::plan;
 use crate::remotes::Purpose;
+use crate::state::MirrorMemory;
 use crate::trees::Trees;
 use crate::{Claim, Error, ErrorKind, Layer, LayerKind, Result, Stack, Store, editions};
+
+const STALE_HINT: &str = "attach the newer store; stores that have diverged are merged by a writable mount or \
+    `plyfs check --repair`. To use what is here anyway, add --degraded. To accept it for good, as after restoring a \
+    backup, run `plyfs store prefer VOLUME STORE`";
 
 pub(crate) struct Site {
     pub(crate) locks: Arc<Locks>,
@@ -33,6 +39,9 @@ pub(crate) struct Site {
     standing: AtomicBool,
     /// Whether its towers measure every ply.
     stats: bool,
+    /// A volume with no folder has none, since it leaves nothing on the local disk.
+    memory: Option<Arc<dyn Memory>>,
+    accepts_stale: bool,
     /// A new store that must not become current, since not every volume file names it yet.
     joining: Mutex<Option<String>>,
     joined: Condvar,
@@ -42,7 +51,14 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) fn new(claim: &Claim, document: &Document, key: Option<&Key>) -> Result<Arc<Self>> {
+        let places = &claim.locks.places;
+        let folders: Vec<_> =
+            document.stack.folders().map(|(name, path)| places.path_of(name, path)).collect();
+        let has_folder = !folders.is_empty() || !places.origin.as_os_str().is_empty();
+        let memory = || Arc::new(MirrorMemory::new(&document.id, &folders, claim.mountpoint.as_deref())) as _;
         let site = Self {
+            memory: has_folder.then(memory),
+            accepts_stale: claim.accepts_stale,
             _home: claim.locks.take_home(&document.stack)?,
             locks: claim.locks.clone(),
             stack_key: Arc::default(),
@@ -90,6 +106,7 @@ impl Site {
         let mut ground = Ground::locked(self.document.lock().id);
         (ground.keys, ground.all_keys) = (keys, all_keys);
         (ground.access, ground.stats) = (self.locks.access, self.stats);
+        (ground.memory, ground.accepts_stale) = (self.memory.clone(), self.accepts_stale);
         ground.stack_key = self.stack_key.clone();
         Tower::new(self.plan(self.stack().top()), ground)
     }
@@ -231,7 +248,9 @@ impl Site {
         }
         let home = &self.places().name;
         let (kind, hint) = match error.errno() {
-            _ if error.is(Errno::UCLEAN) || cause.contains("changed apart") => (
+            // NFS gives a bare one.
+            Errno::STALE if error.message().is_some() => (ErrorKind::Stale, STALE_HINT),
+            Errno::UCLEAN => (
                 ErrorKind::Diverged,
                 "choose one with `plyfs store prefer VOLUME STORE`, which keeps the other's files as conflict copies",
             ),

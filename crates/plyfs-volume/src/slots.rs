@@ -5,7 +5,7 @@ use plyfs_crypto::{Cost, Fingerprint, Key};
 use crate::copies::{Disputed, Versions};
 use crate::entrance::takes_no_identity;
 use crate::slot::{Slot, SlotKind, refuse_taken};
-use crate::{Error, ErrorKind, Identity, Recipient, Result, Secret, Unlocked, Volume, pins};
+use crate::{Error, ErrorKind, Identity, Recipient, Result, Secret, Unlocked, Volume};
 
 /// What opens a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +86,7 @@ impl Volume {
                 if !versions.slots.contains(slot) {
                     return Ok(None);
                 }
-                pins::admit(identity, self, versions.stack_key(&key)?.fingerprint())
+                crate::state::pins::admit(identity, self, versions.stack_key(&key)?.fingerprint())
                     .map(|()| Some((key, versions)))
             };
             match open() {

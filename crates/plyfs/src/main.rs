@@ -42,7 +42,10 @@ fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            output::tell(if failure.status == failure::DEGRADED { "warning" } else { "error" }, &failure.message);
+            output::tell(
+                if failure.status == failure::DEGRADED { "warning" } else { "error" },
+                &failure.message,
+            );
             output::tell("hint", &failure.hint);
             ExitCode::from(failure.status)
         }

@@ -1,6 +1,7 @@
 //! The two steps to a volume's files: locking it, which needs no secret, and then unlocking it.
 //! At a URL the secret comes first, since it says which volume is meant.
 
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,10 +13,29 @@ use plyfs_volume::{
 use crate::failure::{Context, Failure, Result};
 use crate::mounts::{self, Mounted, State};
 use crate::output::{note, quoted, tell};
+use crate::report::PlyReport;
 use crate::secrets::SecretArgs;
 
 /// How long to wait for a daemon that was unmounted by other means, and is storing the last of its files.
 const LINGER: Duration = Duration::from_secs(3);
+
+// The flags of a command that opens a volume's files. A doc comment would become the help of its commands.
+#[derive(clap::Args)]
+pub struct OpenArgs {
+    /// Accept stores of a mirror that this device knows to be stale
+    #[arg(long)]
+    degraded: bool,
+    #[command(flatten)]
+    secret: SecretArgs,
+}
+
+impl Deref for OpenArgs {
+    type Target = SecretArgs;
+
+    fn deref(&self) -> &SecretArgs {
+        &self.secret
+    }
+}
 
 /// A volume that is locked against others.
 pub struct Opening {
@@ -28,7 +48,7 @@ impl Opening {
     /// Locks the volume at `path`. If a mount is in the way, the error says that it cannot `verb`.
     pub fn begin(
         path: &Path,
-        secret: &SecretArgs,
+        secret: &OpenArgs,
         access: Access,
         sharing: Sharing,
         verb: &str,
@@ -37,7 +57,7 @@ impl Opening {
     }
 
     /// The same, for work on files, which a mount that is in the way allows too.
-    pub fn for_files(path: &Path, secret: &SecretArgs, access: Access, verb: &str) -> Result<Self> {
+    pub fn for_files(path: &Path, secret: &OpenArgs, access: Access, verb: &str) -> Result<Self> {
         let sharing = if access == Access::Read { Sharing::WithReaders } else { Sharing::Alone };
         Self::try_begin(path, secret, access, sharing)?.map_err(|mounted| {
             let failure = mounted.in_the_way(verb);
@@ -48,7 +68,7 @@ impl Opening {
     /// Locks the volume at `path`, or gives the mount that is in the way.
     pub fn try_begin(
         path: &Path,
-        secret: &SecretArgs,
+        secret: &OpenArgs,
         access: Access,
         sharing: Sharing,
     ) -> Result<Result<Self, Mounted>> {
@@ -58,7 +78,10 @@ impl Opening {
         let (volume, start) = (reach(path, secret)?, Instant::now());
         loop {
             let error = match volume.claim(access, sharing) {
-                Ok(claim) => return Ok(Ok(Self { volume, claim, access })),
+                Ok(mut claim) => {
+                    claim.accept_stale(secret.degraded);
+                    return Ok(Ok(Self { volume, claim, access }));
+                }
                 Err(error) => error,
             };
             let ErrorKind::InUse { process, .. } = error.kind() else { return Err(error.into()) };
@@ -95,8 +118,14 @@ impl Opening {
         for key in ply.missing_keys() {
             tell("warning", &format!("the key {key} is missing, so the files under it are left out"));
         }
+        warn_of_stores(&ply);
         Ok((volume, ply))
     }
+}
+
+/// Says if the volume is degraded, and what else is amiss with its stores.
+pub fn warn_of_stores(ply: &Assembly) {
+    PlyReport::of(ply).warn();
 }
 
 /// The volume can be used without them.

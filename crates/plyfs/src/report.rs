@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use plyfs_volume::{Assembly, Condition, Figures, Layer, LayerKind, MemberHealth, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::output::size;
+use crate::output::{size, tell};
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Live {
@@ -98,6 +98,14 @@ impl PlyReport {
     /// The whole stack.
     pub fn of(assembly: &Assembly) -> Self {
         Self::new(assembly.stack().top(), &assembly.stores(), &assembly.lagging())
+    }
+
+    pub fn warn(&self) {
+        for shortfall in self.shortfalls() {
+            tell("warning", &format!("the volume is degraded: {shortfall}"));
+        }
+        self.advice().into_iter().for_each(|advice| tell("hint", advice));
+        self.cautions().iter().for_each(|caution| tell("warning", caution));
     }
 
     /// A line for each of the topmost plies that are not current.

@@ -7,16 +7,15 @@ use plyfs_volume::{Access, Sharing};
 use crate::failure::{Context, Failure, Result};
 use crate::offline::adopt::Adopter;
 use crate::offline::stored;
-use crate::opening::Opening;
+use crate::opening::{OpenArgs, Opening};
 use crate::output::{count, note};
-use crate::secrets::SecretArgs;
 
 #[derive(clap::Args)]
 pub struct Adopt {
     /// The folder that holds plyfs.toml, or the URL of a store
     volume: PathBuf,
     #[command(flatten)]
-    secret: SecretArgs,
+    secret: OpenArgs,
 }
 
 impl Adopt {

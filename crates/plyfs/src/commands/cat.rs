@@ -6,8 +6,8 @@ use plyfs_core::{Access, Kind};
 
 use crate::failure::{Context, Failure, Result};
 use crate::offline::{find, stream};
+use crate::opening::OpenArgs;
 use crate::output::quoted;
-use crate::secrets::SecretArgs;
 
 #[derive(clap::Args)]
 pub struct Cat {
@@ -16,7 +16,7 @@ pub struct Cat {
     /// A file, from the top of the volume
     path: PathBuf,
     #[command(flatten)]
-    secret: SecretArgs,
+    secret: OpenArgs,
 }
 
 impl Cat {

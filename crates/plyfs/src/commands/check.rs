@@ -15,11 +15,10 @@ use crate::offline::located::Located;
 use crate::offline::long_paths::LongPaths;
 use crate::offline::stored;
 use crate::offline::walk::{Place, Visitor, walk};
-use crate::opening::Opening;
+use crate::opening::{OpenArgs, Opening};
 use crate::output::{count, print, print_json, quoted, shown};
 use crate::progress::{Progress, aside, copying};
 use crate::report::PlyReport;
-use crate::secrets::SecretArgs;
 use crate::threads::Threads;
 
 #[derive(clap::Args)]
@@ -38,7 +37,7 @@ pub struct Check {
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
-    secret: SecretArgs,
+    secret: OpenArgs,
 }
 
 /// What `--json` prints.

@@ -10,8 +10,7 @@ use crate::failure::{Context, Result};
 use crate::folders::Made;
 use crate::offline::privileges::Privileges;
 use crate::offline::{Source, refuse_nesting, transfer};
-use crate::opening::{Opening, mind_order};
-use crate::secrets::SecretArgs;
+use crate::opening::{OpenArgs, Opening, mind_order};
 use crate::threads::Threads;
 
 #[derive(clap::Args)]
@@ -25,7 +24,7 @@ pub struct Export {
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
-    secret: SecretArgs,
+    secret: OpenArgs,
 }
 
 impl Export {

@@ -10,9 +10,9 @@ use plyfs_volume::{ErrorKind, LayerKind, Secret, Volume, object_store_in, parse_
 use crate::failure::{Context, FAILED, Failure, Result, WRONG_SECRET};
 use crate::offline::privileges::Privileges;
 use crate::offline::{Source, refuse_nesting, transfer};
-use crate::opening::{Opening, mind_order};
+use crate::opening::{OpenArgs, Opening, mind_order};
 use crate::output::quoted;
-use crate::secrets::{FromSecretArgs, SecretArgs};
+use crate::secrets::FromSecretArgs;
 use crate::threads::Threads;
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Import {
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
-    secret: SecretArgs,
+    secret: OpenArgs,
     #[command(flatten)]
     from_secret: FromSecretArgs,
 }

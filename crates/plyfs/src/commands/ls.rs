@@ -13,8 +13,8 @@ use crate::offline::find;
 use crate::offline::located::Located;
 use crate::offline::media::{Media, media_type};
 use crate::offline::walk::{Place, Visitor, walk};
+use crate::opening::OpenArgs;
 use crate::output::{count, print, print_json, put_name, quoted, shown, tell};
-use crate::secrets::SecretArgs;
 
 /// The seconds from 1970 to the year 10000, which RFC 3339 cannot write.
 const CALENDAR: std::ops::Range<i64> = 0..253_402_300_800;
@@ -39,7 +39,7 @@ pub struct Ls {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    secret: SecretArgs,
+    secret: OpenArgs,
 }
 
 struct Lister<'a> {

@@ -17,10 +17,8 @@ use crate::failure::{Context, Failure, Result};
 use crate::folders::{Made, resolve, resolve_partly};
 use crate::mount_point::{CLOSED, ClosedFolder};
 use crate::mounts;
-use crate::opening::{Opening, mind_order};
-use crate::output::{note, parse_size, tell};
-use crate::report::PlyReport;
-use crate::secrets::SecretArgs;
+use crate::opening::{OpenArgs, Opening, mind_order, warn_of_stores};
+use crate::output::{note, parse_size};
 use crate::threads::Threads;
 
 #[derive(clap::Args)]
@@ -59,14 +57,14 @@ pub struct Mount {
     /// Mount options, separated by commas, such as ro,noexec
     ///
     /// They are ro, dev, suid, noexec, sync, dirsync, noatime, relatime, strictatime, nodiratime, lazytime and their
-    /// opposites; remount, which changes those on a running mount; allow_other; nonempty, which lets the mount hide
+    /// opposites; remount, which changes those on a running mount; allow_other; degraded; nonempty, which lets the mount hide
     /// files in DIR; and cached_files=N, about how many files and folders stay cached.
     #[arg(short = 'o', value_name = "OPTIONS", value_delimiter = ',')]
     options: Vec<String>,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
-    secret: SecretArgs,
+    secret: OpenArgs,
 }
 
 fn idle_time(text: &str) -> Result<Duration, String> {
@@ -116,21 +114,20 @@ impl Mount {
             self.mountpoint(&dir, Some(own).filter(|_| !has_objects_inside), opening.folders())?;
 
         opening.claim.use_objects(&self.object_options(&opening, &mountpoint)?)?;
+        if self.has_option("degraded") {
+            opening.claim.accept_stale(true);
+        }
+        opening.claim.will_cover(&mountpoint);
         if self.stats {
             opening.claim.measure();
         }
         let (volume, ply) = if self.locked {
             let ply = opening.claim.assemble_locked(&opening.volume)?;
+            warn_of_stores(&ply);
             (opening.volume, ply)
         } else {
             opening.unlock(&self.secret)?
         };
-        let report = PlyReport::of(&ply);
-        for shortfall in report.shortfalls() {
-            tell("warning", &format!("the volume is degraded: {shortfall}"));
-        }
-        report.advice().into_iter().for_each(|advice| tell("hint", advice));
-        report.cautions().iter().for_each(|caution| tell("warning", caution));
 
         options.source = volume.path().to_string_lossy().into();
         let daemon = Daemon::start(volume, ply, &mountpoint, &options)?;
@@ -181,8 +178,10 @@ impl Mount {
     fn fuse_options(&self, start: MountFlags) -> Result<Options> {
         let mut options = Options::default();
         options.set_flags(start);
-        for option in
-            self.options.iter().filter(|option| !["", "nonempty", "remount"].contains(&option.as_str()))
+        for option in self
+            .options
+            .iter()
+            .filter(|option| !["", "nonempty", "remount", "degraded"].contains(&option.as_str()))
         {
             options
                 .apply(option)

@@ -14,7 +14,7 @@ use crate::failure::{Context, Failure, Result};
 use crate::identities::{read_file, recipients};
 use crate::mounts::Mounted;
 use crate::offline::stream;
-use crate::opening::{Opening, reach, unlock};
+use crate::opening::{OpenArgs, Opening, reach, unlock, warn_of_stores};
 use crate::output::{print, print_json, put_name, shown, written};
 use crate::report::PlyReport;
 use crate::secrets::SecretArgs;
@@ -42,7 +42,7 @@ pub struct Share {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    secret: SecretArgs,
+    secret: OpenArgs,
 }
 
 #[derive(clap::Args)]
@@ -69,6 +69,7 @@ impl Share {
                     volume.check_share(&self.path)?;
                     let unlocked = unlock(&volume, &self.secret)?;
                     let assembly = claim.assemble(&unlocked)?;
+                    warn_of_stores(&assembly);
                     unlocked.share(&self.path, &assembly.lagging().into_keys().collect::<Vec<_>>())?
                 }
                 Err(mounted) => {

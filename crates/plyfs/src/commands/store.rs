@@ -10,10 +10,9 @@ use crate::failure::{Context, Failure, Result};
 use crate::folders::{Made, local, resolve_partly};
 use crate::mounts::{self, Mounted};
 use crate::offline::stored;
-use crate::opening::{self, Opening, mend_pointers, unlock};
+use crate::opening::{self, OpenArgs, Opening, mend_pointers, unlock};
 use crate::output::{count, note, tell};
 use crate::progress::{copied_line, copying};
-use crate::secrets::SecretArgs;
 
 #[derive(clap::Subcommand)]
 pub enum Store {
@@ -57,7 +56,7 @@ pub struct Target {
     /// The folder that holds plyfs.toml, or the URL of a store; it may be mounted, except for `prefer`
     volume: PathBuf,
     #[command(flatten)]
-    secret: SecretArgs,
+    secret: OpenArgs,
 }
 
 impl Store {

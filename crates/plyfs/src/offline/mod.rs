@@ -25,9 +25,8 @@ use self::bytes::{CHUNK, read_some};
 use self::copy::Copier;
 pub use self::copy::Source;
 use crate::failure::{Context, Failure, Result};
-use crate::opening::Opening;
+use crate::opening::{OpenArgs, Opening};
 use crate::output::{count, note, quoted, tell, written};
-use crate::secrets::SecretArgs;
 
 /// What it means if the last step, which makes all that was written durable, has failed.
 pub fn stored(outcome: plyfs_core::Result<()>) -> Result {
@@ -37,7 +36,7 @@ pub fn stored(outcome: plyfs_core::Result<()>) -> Result {
 /// Opens `volume` for reading, and finds `path` in it. The ply keeps the lock.
 pub fn find(
     volume: &Path,
-    secret: &SecretArgs,
+    secret: &OpenArgs,
     path: &Path,
     follow: bool,
 ) -> Result<(Arc<dyn Ply>, Arc<dyn Node>)> {

@@ -1,6 +1,6 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -10,11 +10,11 @@ use crate::scene::{PLYFS, Scene, eventually, is_running, proc_number, signal};
 
 fn foreground(scene: &Scene) -> Child {
     // The tests may themselves run under nohup, which the daemon respects.
-    let mut command = Command::new("env");
+    let mut command = scene.program("env");
     command
         .args(["--default-signal", PLYFS])
         .args("mount vault mnt --foreground --passphrase-file pw".split(' '));
-    let child = command.current_dir(scene.path("")).stderr(Stdio::piped()).spawn();
+    let child = command.stderr(Stdio::piped()).spawn();
     eventually(|| scene.is_mounted());
     child.unwrap()
 }

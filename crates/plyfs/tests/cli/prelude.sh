@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Functions for the scripts of a scene.
-export SANDBOX=$PWD XDG_STATE_HOME=$PWD/state
+export SANDBOX=$PWD
 umask 022
 # The source of most copies, with the mode that `export` gives its folder.
 mkdir -p in && chmod 700 in

@@ -92,8 +92,15 @@ impl Scene {
     }
 
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(PLYFS);
-        command.current_dir(self.0.path()).args(words.split_whitespace());
+        let mut command = self.program(PLYFS);
+        command.args(words.split_whitespace());
+        command
+    }
+
+    /// Each scene is a device of its own.
+    pub fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.current_dir(self.0.path()).env("XDG_STATE_HOME", self.path("state"));
         command
     }
 
@@ -104,10 +111,7 @@ impl Scene {
 
     /// Runs a script, in which `$PLYFS` is the binary.
     pub fn shell(&self, script: &str) -> Outcome {
-        Outcome::of(
-            Command::new("bash").args(["-ec", script]).env("PLYFS", PLYFS).current_dir(self.0.path()),
-            "",
-        )
+        Outcome::of(self.program("bash").args(["-ec", script]).env("PLYFS", PLYFS), "")
     }
 
     /// Runs a script that must succeed. It has the functions of the mount tests, and those of `prelude.sh`.

@@ -4,24 +4,20 @@
 //! one. So a fingerprint is kept under the volume's path as it was given, under that path with its symlinks
 //! resolved, and under the volume's id. All that exist must agree.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use data_encoding::HEXLOWER;
 use plyfs_crypto::Fingerprint;
 use sha2::{Digest, Sha256};
 
-use crate::paths::replace_durably;
 use crate::{Error, ErrorKind, Identity, Result, Unlocked, Volume};
 
 /// Where the user's pins belong, by `XDG_STATE_HOME` or `HOME`.
 pub fn pins_folder() -> Option<PathBuf> {
-    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let home = || Some(std::env::home_dir().filter(|path| path.is_absolute())?.join(".local/state"));
-    Some(state.or_else(home)?.join("plyfs/pins"))
+    Some(super::folder()?.join("pins"))
 }
 
 fn path_pin(path: &Path) -> String {
@@ -51,10 +47,7 @@ fn write(folder: Option<&Path>, names: &[String], fingerprint: Fingerprint) -> R
         Error::new(ErrorKind::System, message, format!("give `--volume-fingerprint {fingerprint}` each time"))
     };
     let folder = folder.ok_or_else(|| failed("there is no home folder".into()))?;
-    let put = |name: &String| {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        replace_durably(&folder.join(name), &(text(fingerprint) + "\n"))
-    };
+    let put = |name: &String| super::save(&folder.join(name), (text(fingerprint) + "\n").as_bytes());
     let mut due = names.iter().filter(|name| read(&folder.join(name)).ok() != Some(text(fingerprint)));
     due.try_for_each(put).map_err(|error| failed(format!("cannot write in {}: {error}", folder.display())))
 }
