@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 mod attr;
+#[doc(hidden)]
+pub mod background;
 pub mod content;
 mod error;
 mod finding;

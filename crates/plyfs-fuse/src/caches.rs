@@ -1,11 +1,11 @@
-//! Keeps the kernel's caches true across a change that makes entries appear or vanish, such as one of keys.
+//! Keeps the kernel's caches true across a change that it has not asked for: one of keys, or a repair.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::sync::{Arc, Weak};
 
 use fuser::INodeNo;
-use plyfs_core::Kind;
+use plyfs_core::{Kind, Node};
 
 use crate::inodes::Inode;
 use crate::server::Server;
@@ -19,6 +19,20 @@ fn names(directory: &Inode) -> BTreeSet<OsString> {
 }
 
 impl Caches {
+    /// Has the kernel drop the attributes and pages of one node, and these entries of it. It writes back shared
+    /// mappings first. Never call it while a request of this mount is waiting for you.
+    pub fn refresh<'a>(&self, node: &Arc<dyn Node>, entries: impl Iterator<Item = &'a OsStr>) {
+        let Some(server) = self.0.upgrade() else { return };
+        let Some((notifier, inode)) = server.notifier.get().zip(server.inodes.of(node)) else { return };
+        inode.view.lock().outdate();
+        if node.kind() == Kind::Directory {
+            server.listings.clear();
+        }
+        // What the kernel has forgotten meanwhile gives an error, and has nothing to drop.
+        let _ = notifier.inval_inode(INodeNo(inode.number), 0, 0);
+        entries.for_each(|name| _ = notifier.inval_entry(INodeNo(inode.number), name));
+    }
+
     /// Runs `change`. Before it, the kernel writes back shared mappings. After it, the kernel has no page of any
     /// file, and no name that has come or gone. Never call it while a request of this mount is waiting for you.
     pub fn across<T>(&self, change: impl FnOnce() -> T) -> T {

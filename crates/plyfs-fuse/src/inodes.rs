@@ -89,6 +89,11 @@ impl Inodes {
         Ok(self.0.lock().by_number.get(&number).ok_or(Errno::STALE)?.inode.clone())
     }
 
+    pub(crate) fn of(&self, node: &Arc<dyn Node>) -> Option<Arc<Inode>> {
+        let table = self.0.lock();
+        Some(table.by_number.get(table.by_node.get(&address(node))?)?.inode.clone())
+    }
+
     /// Counts one lookup of a node that has been found in the directory `parent`.
     pub(crate) fn enter(&self, parent: u64, found: &Found) -> Arc<Inode> {
         let inode = self.0.lock().look_up(found);

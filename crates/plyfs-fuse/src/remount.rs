@@ -16,6 +16,11 @@ const CLOSING: Duration = Duration::from_secs(10);
 pub struct Remounts(pub(crate) Weak<Server>);
 
 impl Remounts {
+    /// Whether the mount is read-only now, or has ended.
+    pub fn is_read_only(&self) -> bool {
+        self.0.upgrade().is_none_or(|server| server.mount_flags().contains(MountFlags::RDONLY))
+    }
+
     /// Takes on the flags that the kernel now has. If they are read-only, waits for the last writers to be closed.
     pub fn adopt(&self, mut flags: MountFlags) {
         let Some(server) = self.0.upgrade() else { return };

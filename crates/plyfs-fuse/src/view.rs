@@ -87,6 +87,12 @@ impl View {
         (self.has_refused_bytes, self.version) = (true, None);
     }
 
+    /// Notes a change to the stored node that its times do not show.
+    pub(crate) fn outdate(&mut self) {
+        (self.version, self.flags) = (None, None);
+        self.doubt_privileges();
+    }
+
     /// Notes attributes on their way to the kernel. `tar -S` would take a file of no blocks for one hole.
     pub(crate) fn tell(&mut self, mut attr: Attr) -> Attr {
         self.tell_size(attr.size);

@@ -24,6 +24,8 @@ mod identity;
 mod kernel;
 mod keys;
 mod mark;
+#[doc(hidden)]
+pub mod ops;
 mod paths;
 mod places;
 mod plan;

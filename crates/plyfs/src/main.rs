@@ -1,5 +1,6 @@
 //! The `plyfs` command. `docs/commands.md` is its manual.
 
+mod checking;
 mod commands;
 mod control;
 mod daemon;

@@ -5,6 +5,7 @@
 //! bind or reach such a name, so each side goes by the peer's user id alone: the mount's owner, or root.
 
 mod channel;
+pub mod check;
 mod client;
 
 use std::path::{Path, PathBuf};
@@ -46,6 +47,8 @@ pub enum Request {
     Store(StoreChange),
     /// Answered by `Keys` or `Refused`.
     Key(KeyRequest),
+    /// Answered by `Check` until the check has ended, or by `Refused`. Hanging up stops the check.
+    Check(check::Scope),
 }
 
 /// Keys are named by their fingerprints, and paths start at the top of the volume.
@@ -108,6 +111,7 @@ pub enum Reply {
     Progress { bytes: u64 },
     Changed { dropped: Vec<String> },
     Keys { keys: Vec<String> },
+    Check(check::Event),
     Refused { message: String, hint: String },
     Failed { message: String },
 }

@@ -4,6 +4,8 @@
 //! deadline or the session's end. The daemon never stops by itself: it asks the kernel to unmount, and
 //! serves until the kernel lets go, since a program may still have a file open.
 
+mod check;
+mod io_priority;
 mod process;
 mod requests;
 mod ring;
@@ -75,6 +77,7 @@ impl Daemon {
         let _closing = control::listen(control::CLOSING);
         self.shared.announce_end();
         drop(self.listener);
+        self.shared.checks.end();
         let served = self.session.join().unwrap_or_else(|_| Err(io::Error::other("the session panicked")));
         let outcome = self.shared.ply.close().map_err(io::Error::from).and(served);
         self.shared.announce_outcome(&outcome);

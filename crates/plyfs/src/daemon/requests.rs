@@ -11,6 +11,7 @@ use plyfs_volume::{Assembly, Change, Ply, Volume};
 use rustix::mount::MountFlags;
 use rustix::net::{RecvFlags, recv};
 
+use super::check::Checks;
 use super::ring::Ring;
 use crate::control::{Channel, Reply, Request};
 use crate::progress::TICK;
@@ -20,6 +21,7 @@ pub struct Shared {
     pub volume: Volume,
     pub ply: Arc<Assembly>,
     pub monitor: Monitor,
+    pub checks: Checks,
     ring: Ring,
     remounts: Remounts,
     /// Whether the stack was opened for reading alone.
@@ -36,7 +38,8 @@ struct Watch {
 impl Shared {
     pub fn new(volume: Volume, ply: Arc<Assembly>, mount: &Mount, read_only: bool) -> Self {
         let (monitor, ring, remounts) = (mount.monitor(), Ring::new(mount.caches()), mount.remounts());
-        Self { volume, ply, monitor, ring, remounts, read_only, watch: Mutex::default() }
+        let checks = Checks::new(mount);
+        Self { volume, ply, monitor, checks, ring, remounts, read_only, watch: Mutex::default() }
     }
 
     /// Strangers are turned away before they cost a thread.
@@ -48,7 +51,7 @@ impl Shared {
         Ok(())
     }
 
-    fn converse(&self, mut channel: Channel) -> io::Result<()> {
+    fn converse(self: &Arc<Self>, mut channel: Channel) -> io::Result<()> {
         loop {
             let mut descriptor = None;
             let reply = match channel.receive(None) {
@@ -64,7 +67,11 @@ impl Shared {
                 Ok(Request::Remount { flags }) => self.remount(MountFlags::from_bits_retain(flags)),
                 Ok(Request::Send) => self.send(&mut channel)?,
                 Ok(Request::Store(change)) => self.change(&change.into(), &mut channel)?,
-                Ok(Request::Key(request)) => self.ring.answer(&self.ply, request, &mut channel)?,
+                Ok(Request::Key(request)) => {
+                    self.checks.before(&request);
+                    self.ring.answer(&self.ply, request, &mut channel)?
+                }
+                Ok(Request::Check(scope)) => self.check(scope, &mut channel)?,
                 Ok(Request::Watch) => return self.add_watcher(channel),
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     Reply::Failed { message: "the daemon does not know this request; mount again".into() }
@@ -84,7 +91,11 @@ impl Shared {
             };
         }
         self.remounts.adopt(flags);
-        if is_read_only { verdict(&self.ply.settle()) } else { Reply::Done }
+        if !is_read_only {
+            return Reply::Done;
+        }
+        self.checks.end_repairs();
+        verdict(&self.ply.settle())
     }
 
     fn change(&self, change: &Change, channel: &mut Channel) -> io::Result<Reply> {

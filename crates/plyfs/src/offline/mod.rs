@@ -4,15 +4,12 @@ pub mod adopt;
 pub mod bytes;
 mod copy;
 mod earlier;
-pub mod links;
 pub mod located;
-pub mod long_paths;
 pub mod media;
 mod metadata;
 mod nodes;
 pub mod privileges;
 mod restore;
-pub mod walk;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -20,6 +17,7 @@ use std::sync::Arc;
 
 use plyfs_core::{Access, File, Node, Ply};
 use plyfs_volume::is_within;
+pub use plyfs_volume::ops::{links, walk};
 
 use self::bytes::{CHUNK, read_some};
 use self::copy::Copier;

@@ -95,7 +95,7 @@ fn a_mount_confines_damage_and_tells_of_it() {
         mkdir more; noise 50000 | tee in/cut > more/cut; ply import vault more; truncate -s 8192 "$(stored_of_size 50000)"
         mkdir mnt; ply mount vault mnt --foreground > log 2>&1 &
         timeout 60 sh -c 'until mountpoint -q mnt; do sleep 0.02; done'
-        fails 'already mounted' ply check vault
+        status 3 ply check vault
         for file in dir/bad cut; do fails 'Input/output error' cmp "mnt/$file" "in/$file"; done
         cmp mnt/good in/good; cmp -i 16384 mnt/twin in/twin
         "$PLYFS" status mnt > said; grep '^damage met' said; grep 'bytes 8080 to 12143' said

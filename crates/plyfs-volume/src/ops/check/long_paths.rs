@@ -7,11 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use plyfs_core::{Finding, Kind};
 use plyfs_plies::encrypt::Keyring;
-use plyfs_volume::Assembly;
 
-use super::located::Located;
-use super::walk::Place;
-use crate::output::count;
+use crate::Assembly;
+use crate::ops::walk::Place;
 
 /// The longest path that each takes, the longest first.
 const LIMITS: [(usize, &str); 2] = [(4095, "rsync and OneDrive"), (400, "OneDrive")];
@@ -56,9 +54,9 @@ impl LongPaths {
         len
     }
 
-    pub fn notices(&self) -> Vec<Located> {
+    pub fn notices(&self) -> Vec<(PathBuf, Finding)> {
         let mut notices = Vec::new();
-        let mut add = |path, problem| notices.push(Located::new(path, Finding::notice(problem)));
+        let mut add = |path, problem| notices.push((path, Finding::notice(problem)));
         for ((most, programs), (files, named)) in
             LIMITS.into_iter().zip(std::mem::take(&mut *self.found.lock()))
         {
@@ -67,11 +65,11 @@ impl LongPaths {
                 .into_iter()
                 .for_each(|path| add(path, format!("its stored path is too long for {programs}")));
             if files > 0 {
-                let files = count(files, "file has a stored path", "files have stored paths");
+                let have = if files == 1 { "file has a stored path" } else { "files have stored paths" };
                 add(
                     PathBuf::new(),
                     format!(
-                        "{files} of over {most} characters, which {programs} cannot copy{rest}; to sync that way, \
+                        "{files} {have} of over {most} characters, which {programs} cannot copy{rest}; to sync that way, \
                          use a `packed:` volume"
                     ),
                 );

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::{iter, thread};
 
 use parking_lot::{Condvar, Mutex};
-use plyfs_core::{Error, Found, Kind, Node, Result, pool};
+use plyfs_core::{Error, Found, Kind, Node, Result, background, pool};
 
 /// What to do with each node.
 pub trait Visitor: Sync {
@@ -56,10 +56,15 @@ struct Walk<'a, V: Visitor> {
     changed: Condvar,
 }
 
-/// Visits `top` and all that is under it, each directory before its entries.
+/// Visits `top` and all that is under it, each directory before its entries. In the [`background`] it does so on the
+/// caller's thread alone, and only until that is stopped.
 pub fn walk<V: Visitor>(top: &Arc<dyn Node>, visitor: &V) {
     let first = Place { parent: None, name: OsString::new() };
     let walk = Walk { top, visitor, work: Mutex::new((vec![first], 0)), changed: Condvar::new() };
+    if background::is_on() {
+        let waiting = iter::from_fn(|| background::pause().ok().and_then(|()| walk.work.lock().0.pop()));
+        return waiting.for_each(|place| walk.step(place));
+    }
     thread::scope(|scope| {
         for _ in 1..pool::waiting_threads() {
             // Fewer threads will do.
