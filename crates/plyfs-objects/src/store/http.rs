@@ -7,18 +7,20 @@ use std::ops::Range;
 use std::pin::pin;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
 use futures_util::stream;
+use parking_lot::Mutex;
 use plyfs_core::{Errno, Error, Result};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, HeaderMap, HeaderValue, RANGE};
-use reqwest::{Body, Client, Request, Response, StatusCode, redirect};
+use reqwest::{Body, Client, Method, Request, Response, StatusCode, redirect};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::{LONGEST, clip, keep};
+use super::outage::Outage;
+use super::{LONGEST, Settings, clip, keep};
 
 /// A body is handed over in pieces of this size, each of which counts as progress.
 const PIECE: usize = 256 << 10;
@@ -32,6 +34,7 @@ pub(super) struct Http {
     server: String,
     stall: Duration,
     has_answered: AtomicBool,
+    outage: Outage,
 }
 
 pub(super) struct Answer {
@@ -41,7 +44,7 @@ pub(super) struct Answer {
 }
 
 impl Http {
-    pub fn new(server: &url::Url, patience: Duration) -> Result<Self> {
+    pub fn new(server: &url::Url, settings: &Settings) -> Result<Self> {
         install_tls();
         // No redirects: requests, and their credentials, go only where the user said.
         let mut builder = Client::builder()
@@ -60,8 +63,9 @@ impl Http {
             client: builder.build().map_err(unready)?,
             runtime: OnceLock::new(),
             server: server.origin().ascii_serialization(),
-            stall: (patience / 3).clamp(Duration::from_millis(500), Duration::from_secs(600)),
+            stall: (settings.patience / 3).clamp(Duration::from_millis(500), Duration::from_secs(600)),
             has_answered: AtomicBool::new(false),
+            outage: Outage::new(settings.is_expendable.clone()),
         })
     }
 
@@ -72,21 +76,50 @@ impl Http {
         };
         let runtime = self.runtime.get_or_init(start).as_ref();
         let runtime = runtime.map_err(|why| Error::new(Errno::IO, format!("cannot start threads: {why}")))?;
-        runtime.block_on(async {
-            let mut response = self.start(request, body).await?;
-            self.has_answered.store(true, Ordering::Relaxed);
-            let expected = response.content_length().map_or(0, |len| len.min(LONGEST as u64) as usize);
-            let mut body = Vec::with_capacity(expected);
-            while body.len() < limit {
-                let piece = timeout(self.stall, response.chunk()).await.map_err(|_| self.stalled())?;
-                let Some(piece) = piece.map_err(|why| self.broken(&why))? else { break };
-                body.extend_from_slice(&piece[..piece.len().min(limit - body.len())]);
+        self.outage.admit()?;
+        let moved = Mutex::new(Instant::now());
+        // Any answer will do, so it carries no credentials.
+        let probe = async || self.client.request(Method::OPTIONS, &self.server).send().await.is_ok();
+        let answer = runtime.block_on(async {
+            let exchange = pin!(self.exchange(request, body, limit, &moved));
+            match select(exchange, pin!(self.outage.silence(&moved, probe))).await {
+                Either::Left((answer, _)) => answer,
+                Either::Right((time, _)) => Err(self.outage.give_up(&self.stalled(time))),
             }
-            Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
-        })
+        });
+        match &answer {
+            Err(error) if error.is(Errno::AGAIN) => self.outage.failed(error)?,
+            Err(_) => {}
+            Ok(answer) if answer.status.is_server_error() && answer.errno() == Errno::AGAIN => {
+                self.outage
+                    .failed(&self.blame(Errno::AGAIN, &format!("keeps answering {}", answer.status)))?;
+            }
+            Ok(_) => self.outage.succeeded(),
+        }
+        answer
     }
 
-    async fn start(&self, mut request: Request, body: &[u8]) -> Result<Response> {
+    async fn exchange(
+        &self,
+        request: Request,
+        body: &[u8],
+        limit: usize,
+        moved: &Mutex<Instant>,
+    ) -> Result<Answer> {
+        let mut response = self.start(request, body, moved).await?;
+        self.has_answered.store(true, Ordering::Relaxed);
+        let expected = response.content_length().map_or(0, |len| len.min(LONGEST as u64) as usize);
+        let mut body = Vec::with_capacity(expected);
+        while body.len() < limit {
+            self.outage.heard();
+            let piece = timeout(self.stall, response.chunk()).await.map_err(|_| self.stalled(self.stall))?;
+            let Some(piece) = piece.map_err(|why| self.broken(&why))? else { break };
+            body.extend_from_slice(&piece[..piece.len().min(limit - body.len())]);
+        }
+        Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+    }
+
+    async fn start(&self, mut request: Request, body: &[u8], moved: &Mutex<Instant>) -> Result<Response> {
         let (sender, mut receiver) = mpsc::channel::<Vec<u8>>(2);
         if !body.is_empty() {
             let pieces =
@@ -97,7 +130,7 @@ impl Http {
         let feed_until_stalled = async {
             for piece in body.chunks(PIECE) {
                 match timeout(self.stall, sender.send(piece.to_vec())).await {
-                    Ok(Ok(())) => {}
+                    Ok(Ok(())) => *moved.lock() = Instant::now(),
                     // The server has answered early, or gone.
                     Ok(Err(_)) => break,
                     Err(_) => return,
@@ -108,12 +141,12 @@ impl Http {
         };
         match select(pin!(self.client.execute(request)), pin!(feed_until_stalled)).await {
             Either::Left((response, _)) => response.map_err(|why| self.broken(&why)),
-            Either::Right(_) => Err(self.stalled()),
+            Either::Right(_) => Err(self.stalled(self.stall)),
         }
     }
 
-    fn stalled(&self) -> Error {
-        Error::new(Errno::AGAIN, format!("{} was silent for {:.1?}", self.server, self.stall))
+    fn stalled(&self, time: Duration) -> Error {
+        Error::new(Errno::AGAIN, format!("{} was silent for {time:.1?}", self.server))
     }
 
     fn broken(&self, error: &reqwest::Error) -> Error {

@@ -35,7 +35,7 @@ pub(super) fn open(url: &Url, settings: &Settings, variables: Variables<'_>) -> 
     // Immich's own tools take the address with `/api` at its end.
     let path = base.path().trim_end_matches('/').trim_end_matches("/api").to_owned();
     base.set_path(&format!("{path}/api"));
-    let mut immich = Immich { http: Http::new(&base, settings.patience)?, base, key, owner: String::new() };
+    let mut immich = Immich { http: Http::new(&base, settings)?, base, key, owner: String::new() };
     let ask = || immich.parse::<User>(immich.send(Method::GET, &["users", "me"], None)?);
     immich.owner = persist(settings.patience, ask)?.id;
     Ok(gallery::open(immich, settings.patience))

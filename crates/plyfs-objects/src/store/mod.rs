@@ -9,6 +9,7 @@ mod gallery;
 mod http;
 mod immich;
 mod memory;
+mod outage;
 mod picture;
 mod retrying;
 mod s3;

@@ -58,7 +58,7 @@ pub(super) fn open(url: &Url, settings: &Settings, variables: Variables<'_>) -> 
     }
     let base = address(word("AWS_ENDPOINT_URL_S3")?.or(word("AWS_ENDPOINT_URL")?), bucket, &region)?;
     let store = S3 {
-        http: Http::new(&base, settings.patience)?,
+        http: Http::new(&base, settings)?,
         base: base.as_str().trim_end_matches('/').into(),
         bucket: bucket.into(),
         prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}/") },

@@ -1,6 +1,8 @@
 //! What opening a store takes beside its URL.
 
 use std::env::{self, VarError};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use plyfs_core::{Errno, Error, Result};
@@ -9,17 +11,19 @@ use plyfs_core::{Errno, Error, Result};
 pub type Variables<'a> = &'a dyn Fn(&str) -> Result<Option<String>>;
 
 /// How to open a store.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     /// How long a call to a remote store is tried again before it fails.
     pub patience: Duration,
     /// Whether to make the folder or collection. Otherwise a missing one is an error.
     pub create: bool,
+    /// While it is set, a server that is dead is given up within about ten seconds, whatever the patience.
+    pub is_expendable: Arc<AtomicBool>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { patience: Duration::from_secs(60), create: false }
+        Self { patience: Duration::from_secs(60), create: false, is_expendable: Arc::default() }
     }
 }
 

@@ -29,7 +29,7 @@ pub(super) fn open(url: &Url, settings: &Settings, variables: Variables<'_>) -> 
     let mut base = url.web()?;
     base.set_path(&format!("{}/", base.path().trim_end_matches('/')));
     let store = Webdav {
-        http: Http::new(&base, settings.patience)?,
+        http: Http::new(&base, settings)?,
         authorization: authorization(variables)?,
         base,
         litter: Mutex::default(),

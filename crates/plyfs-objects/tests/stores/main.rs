@@ -4,6 +4,7 @@ mod cache;
 mod faults;
 mod folders;
 mod hostile;
+mod outage;
 mod photos;
 mod pictures;
 mod s3;
@@ -27,7 +28,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Opens a store, and makes it if need be. It sees only these variables.
 fn open_with(url: &str, patience: Duration, variables: &[(&str, String)]) -> Result<Arc<dyn Store>> {
     let lookup = |name: &str| Ok(variables.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.clone()));
-    Url::parse(url).expect("a URL")?.open_with(&Settings { patience, create: true }, &lookup)
+    Url::parse(url)
+        .expect("a URL")?
+        .open_with(&Settings { patience, create: true, ..Settings::default() }, &lookup)
 }
 
 fn open(url: &str, variables: &[(&str, String)]) -> Arc<dyn Store> {

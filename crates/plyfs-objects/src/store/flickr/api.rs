@@ -1,7 +1,5 @@
 //! Signed requests to Flickr, and its errors, most of which arrive with HTTP 200.
 
-use std::time::Duration;
-
 use plyfs_core::{Errno, Error, Result};
 use quick_xml::events::Event;
 use reqwest::header::CONTENT_TYPE;
@@ -11,6 +9,7 @@ use url::Url;
 
 use super::oauth::{self, Keys};
 use super::pace::Pace;
+use crate::store::Settings;
 use crate::store::gallery::form;
 use crate::store::http::{Answer, Http, printable};
 use crate::store::settings::Variables;
@@ -30,7 +29,7 @@ pub(super) struct Api {
 }
 
 impl Api {
-    pub fn new(keys: Keys, patience: Duration, variables: Variables<'_>) -> Result<Self> {
+    pub fn new(keys: Keys, settings: &Settings, variables: Variables<'_>) -> Result<Self> {
         let bad = |message| Error::new(Errno::INVAL, message);
         let is_plain = |url: &Url| {
             matches!(url.scheme(), "http" | "https")
@@ -44,7 +43,7 @@ impl Api {
         let hourly = variables(CALLS)?.map_or(Some(3600), |text| text.trim().parse().ok());
         let hourly = hourly.filter(|&hourly| hourly >= Pace::LEAST);
         let hourly = hourly.ok_or_else(|| bad(format!("{CALLS} is not a number from {} up", Pace::LEAST)))?;
-        let http = Http::new(&address(endpoint.as_ref(), "api", "")?, patience)?;
+        let http = Http::new(&address(endpoint.as_ref(), "api", "")?, settings)?;
         Ok(Self { http, keys, endpoint, pace: Pace::new(hourly) })
     }
 

@@ -27,7 +27,7 @@ impl Login {
     pub fn start(api_key: &str, api_secret: &str) -> Result<Self> {
         let (token, token_secret) = Default::default();
         let keys = Keys { api_key: api_key.into(), api_secret: api_secret.into(), token, token_secret };
-        let api = Api::new(keys, Settings::from_env()?.patience, &variable)?;
+        let api = Api::new(keys, &Settings::from_env()?, &variable)?;
         let mut login = Self { api, folder: folder(&variable)? };
         login.trade("oauth/request_token", ("oauth_callback", "oob"))?;
         Ok(login)

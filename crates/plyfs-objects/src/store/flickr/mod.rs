@@ -21,7 +21,7 @@ use super::{Name, Settings, Store, Url, Variables};
 const SIZES: &str = "flickr.photos.getSizes";
 
 pub(super) fn open(_: &Url, settings: &Settings, variables: Variables<'_>) -> Result<Arc<dyn Store>> {
-    let api = Api::new(login::saved(variables)?, settings.patience, variables)?;
+    let api = Api::new(login::saved(variables)?, settings, variables)?;
     Ok(gallery::open(Flickr { api, index: Mutex::default() }, settings.patience))
 }
 
