@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use plyfs_core::{Access, Node, Ply};
 use plyfs_crypto::{Fingerprint, Key};
-use plyfs_plies::health::{Condition, MemberHealth};
+use plyfs_plies::health::{Condition, MemberHealth, Progress};
 use plyfs_plies::tower::Tower;
 use plyfs_plies::trace::Figures;
 
 use crate::site::Site;
-use crate::{Error, ErrorKind, Layer, Result, Stack, Store, copies};
+use crate::watchdog::{self, GLANCE, PATIENCE};
+use crate::{Error, ErrorKind, Layer, Result, Stack, Store, copies, sync_clients};
 
 /// A stack that has been built. It is its top ply, and keeps the locks. Call [`Ply::settle`] before dropping it.
 pub struct Assembly {
@@ -22,6 +24,8 @@ pub struct Assembly {
     pub(crate) changing: Mutex<()>,
     /// Held while keys are added.
     pub(crate) all_keys: Mutex<Vec<Fingerprint>>,
+    /// Found before a mount could cover a store.
+    sync_clients: BTreeMap<String, &'static str>,
     /// The outcome of closing. A second try would pass over the store that made the first fail.
     closed: OnceLock<plyfs_core::Result<()>>,
 }
@@ -36,10 +40,22 @@ impl Assembly {
             return Err(error);
         }
         let top = top.map_err(|error| site.explain("open", &error))?;
-        site.trees.remember()?;
-        site.tend();
-        let (changing, closed) = Default::default();
-        Ok(Arc::new(Self { top, tower, site, changing, all_keys: Mutex::new(all_keys), closed }))
+        let (all_keys, (changing, sync_clients, closed)) = (Mutex::new(all_keys), Default::default());
+        let mut assembly = Self { top, tower, site, changing, all_keys, sync_clients, closed };
+        let (site, lagging) = (&assembly.site, assembly.lagging());
+        site.trees.remember(|name| !has_failed(&lagging, name))?;
+        if lagging.keys().any(|name| has_failed(&lagging, name)) {
+            site.tend_aside()
+        } else {
+            site.tend()
+        }
+        assembly.sync_clients = sync_clients::of_copies(site, |name| !lagging.contains_key(name));
+        Ok(Arc::new(assembly))
+    }
+
+    /// The sync client that manages the folder of the store `name`, if that is a copy of a mirror.
+    pub fn sync_client(&self, name: &str) -> Option<&'static str> {
+        self.sync_clients.get(name).copied()
     }
 
     /// The stack as it is now.
@@ -47,7 +63,7 @@ impl Assembly {
         self.site.stack()
     }
 
-    /// The stores, in the order of the stack.
+    /// The stores, in the order of the stack. It waits for none longer than two seconds.
     pub fn stores(&self) -> Vec<Store> {
         self.site.stores()
     }
@@ -63,7 +79,21 @@ impl Assembly {
                 lagging.extend(own.cloned().or(inherited.clone()).map(|health| (child.name.clone(), health)));
             }
         }
+        for (name, health) in &mut lagging {
+            if self.site.places().is_ejected(name) {
+                (health.condition, health.reason) = (Condition::Ejected, "its disk may be unplugged".into());
+            }
+        }
         lagging
+    }
+
+    /// How often each copy of a mirror has been found to differ from the others, by name, if it has.
+    pub fn differences(&self) -> BTreeMap<String, u64> {
+        let stack = self.stack();
+        let children =
+            stack.top().all().into_iter().flat_map(|layer| layer.over.iter().zip(self.members(layer)));
+        let differing = children.filter(|(_, health)| health.differences > 0);
+        differing.map(|(child, health)| (child.name.clone(), health.differences)).collect()
     }
 
     /// How the children of a mirror, erasure or split are doing, in their order, if it is in use.
@@ -71,15 +101,17 @@ impl Assembly {
         if layer.kind.is_group() { self.tower.members(&layer.name) } else { Vec::new() }
     }
 
-    /// How many bytes the stores that are catching up have been given so far.
-    pub fn copied(&self) -> u64 {
+    /// How far the resyncs that are under way have got. The total is 0 if it is not known.
+    pub fn copied(&self) -> Progress {
+        let mut sum = Progress::default();
         let members =
             self.stack().top().all().into_iter().flat_map(|layer| self.members(layer)).collect::<Vec<_>>();
-        members
-            .iter()
-            .filter(|health| health.condition == Condition::CatchingUp)
-            .map(|health| health.copied)
-            .sum()
+        for health in members.iter().filter(|health| health.condition == Condition::CatchingUp) {
+            let Progress { done, total } =
+                health.progress.unwrap_or(Progress { done: health.copied, total: 0 });
+            sum = Progress { done: sum.done.saturating_add(done), total: sum.total.saturating_add(total) };
+        }
+        sum
     }
 
     /// What the ply `name` has done so far, if it is a trace or [every ply is measured](crate::Claim::measure).
@@ -114,7 +146,8 @@ impl Assembly {
 
     /// How many bytes the object stores are still to be sent.
     pub fn unsent(&self) -> u64 {
-        self.site.trees.unsent()
+        let lagging = self.lagging();
+        self.site.trees.unsent(|name| !has_failed(&lagging, name))
     }
 
     /// Settles, and gives up the leases of the object stores, as dropping it would. Then nothing can be written.
@@ -128,20 +161,63 @@ impl Assembly {
 
     fn close_stores(&self) -> plyfs_core::Result<()> {
         let (settled, lagging) = (self.settle(), self.lagging());
-        let closed = self.site.trees.close(|name| settled.is_ok() && !lagging.contains_key(name));
+        let (stack, places) = (self.stack(), self.site.places());
+        // All is stored by now, so a copy that is not closed loses nothing.
+        for (name, url) in stack.urls().filter(|(name, _)| stack.is_mirrored(name)) {
+            places.remotes.set_expendable(&places.url_of(name, url), true);
+        }
+        let closed = self.site.trees.close(|name| match () {
+            () if has_failed(&lagging, name) => Some(Duration::ZERO),
+            () if settled.is_ok() && !lagging.contains_key(name) && !stack.is_mirrored(name) => None,
+            () if stack.store(name).is_ok_and(Layer::is_local) => Some(PATIENCE),
+            // A server that is dead is given up by itself.
+            () => Some(Duration::MAX),
+        });
         self.remember();
         settled.and(closed)
     }
 
     fn remember(&self) {
-        // The files are stored all the same.
-        self.site.trees.remember().unwrap_or_else(|error| log::warn!("{error}"));
+        if self.site.trees.remembers() {
+            let lagging = self.lagging();
+            // The files are stored all the same.
+            let remembered = self.site.trees.remember(|name| !has_failed(&lagging, name));
+            remembered.unwrap_or_else(|error| log::warn!("{error}"));
+        }
+    }
+
+    /// For a process that has [closed](Self::close) the volume, and exits next. A store that hangs can keep that
+    /// process from ending, so this unlocks the others. Says whether there may be such a store.
+    pub fn leave(self: Arc<Self>) -> bool {
+        if self.stack().top().stores().len() == 1 {
+            return false;
+        }
+        let (locks, lagging) = (self.site.locks.clone(), self.lagging());
+        let kept: Vec<_> = lagging.keys().filter_map(|name| self.site.folder_in_use(name)).collect();
+        let has_failure = lagging.keys().any(|name| has_failed(&lagging, name));
+        let is_dropped = watchdog::aside(if has_failure { GLANCE / 2 } else { PATIENCE }, move || drop(self));
+        let may_linger = has_failure || !is_dropped;
+        if may_linger {
+            locks.release(&kept);
+        }
+        may_linger
+    }
+
+    /// The [`notices`](Self::notices), or none if they take longer than two seconds.
+    pub fn prompt_notices(&self) -> Vec<String> {
+        let (places, document) = (self.site.locks.places.clone(), self.site.document());
+        let call = watchdog::start(&places.file_path(), move || copies::notices(&places, &document));
+        call.wait_until(Instant::now() + GLANCE).unwrap_or_default()
     }
 
     /// Like [`Volume::notices`](crate::Volume::notices), for the stack as it is now.
     pub fn notices(&self) -> Vec<String> {
         copies::notices(self.site.places(), &self.site.document())
     }
+}
+
+fn has_failed(lagging: &BTreeMap<String, MemberHealth>, name: &str) -> bool {
+    lagging.get(name).is_some_and(|health| health.condition == Condition::Failed)
 }
 
 impl Ply for Assembly {

@@ -1,16 +1,15 @@
 //! A change of stores as the user asks for it, and what can be found wrong with it before any secret is known.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::document::Document;
-use crate::fields::folded;
 use crate::home::Home;
 use crate::mark::Mark;
 use crate::paths::is_within;
 use crate::places::Places;
+use crate::sync_clients::refuse_synced_copies;
 use crate::vacancy::{refuse_overlap, refuse_strangers, refuse_unfit};
-use crate::{Error, Layer, LayerKind, Result, Unlocked, Url, Volume, parse_url};
+use crate::{Error, Layer, LayerKind, Result, Stack, Unlocked, Volume, parse_url, relocate};
 
 /// What [`Assembly::change`](crate::Assembly::change) does. Plies go by name, and paths are absolute, or URLs.
 #[derive(Clone, Debug)]
@@ -35,6 +34,18 @@ pub enum Change {
         /// The copy, or the only store under it.
         old: String,
     },
+    /// Brings one copy of a mirror up to date, and lets go of it until its disk has been away.
+    Eject {
+        /// The store.
+        store: String,
+    },
+    /// Records that a store is now found elsewhere.
+    Move {
+        /// The store.
+        store: String,
+        /// Where it is.
+        to: PathBuf,
+    },
 }
 
 /// Whether two absolute paths or URLs name one store.
@@ -54,6 +65,29 @@ fn local(address: &Path) -> Option<PathBuf> {
     parse_url(address).ok()?.map_or(Some(address.into()), |url| url.local_path().map(Into::into))
 }
 
+/// Refuses a `new` place for the store `name` of `stack` that overlaps another store. Copies of one mirror may take
+/// turns at the very same path.
+pub(crate) fn refuse_crowded(
+    places: &Places,
+    document: &Document,
+    stack: &Stack,
+    name: &str,
+    new: &Path,
+) -> Result<()> {
+    let Some(folder) = local(new) else { return Ok(()) };
+    let mirror = |name: &str| stack.mirror_of(name).map(|mirror| &mirror.name);
+    let takes_turns = |store: &Layer| {
+        let LayerKind::Folder { path } = &store.kind else { return false };
+        mirror(name).is_some()
+            && mirror(name) == mirror(&store.name)
+            && is_same(&places.address(store), new)
+            && places.present(&document.id, &store.name, path).is_none()
+    };
+    let others = stack.top().stores().into_iter().filter(|store| store.name != name && !takes_turns(store));
+    let others: Vec<_> = others.filter_map(|store| places.local_path(store)).collect();
+    refuse_overlap(&folder, &others, places.home.as_ref().map(|home| &*home.path))
+}
+
 impl Change {
     /// Gives the name of the new store, if an earlier run has put it in the stack already.
     pub(crate) fn check(&self, places: &Places, document: &Document) -> Result<Option<String>> {
@@ -65,6 +99,8 @@ impl Change {
             Self::Add { new, .. } => (new, None),
             Self::Replace { old, new } => (new, Some(old.as_str())),
             Self::Remove { old } => return stack.copy_with(old).map(|_| None),
+            Self::Eject { store } => return stack.ejectable(store).map(|_| None),
+            Self::Move { store, to } => return relocate::moved(places, document, store, to).map(|_| None),
         };
         let is_there = |store: &Layer| match &store.kind {
             LayerKind::Folder { path } => places.present(&document.id, &store.name, path).is_some(),
@@ -90,17 +126,20 @@ impl Change {
         }
         // The new stack is made once now, so that a limit is met before anything is written.
         let name = stack.fresh_name("store");
-        if let Self::Add { beside, .. } = self {
-            stack.with_copy(stack.copies(beside.as_deref())?[0], &name, new)?;
-        } else if let Some(old) = old {
-            stack.store(old).and_then(|_| stack.with_substitute(old, &name, new))?;
+        let next = match (self, old) {
+            (_, Some(old)) => stack.store(old).and_then(|_| stack.with_substitute(old, &name, new))?,
+            (Self::Add { beside: Some(beside), .. }, _) => {
+                stack.with_copy(stack.copies(Some(beside))?[0], &name, new)?
+            }
+            _ => stack.with_copy(stack.copies(None)?[0], &name, new)?,
+        };
+        refuse_crowded(places, document, &next, &name, new)?;
+        // A new disk may be where the lost one was, but not in the one that is copied.
+        let copied = stores.iter().find(|store| Some(&*store.name) == old && is_there(store));
+        if let Some((folder, copied)) = local(new).zip(copied.and_then(|store| places.local_path(store))) {
+            refuse_overlap(&folder, &[copied], None)?;
         }
-        // A new disk may be where the lost one was.
-        let others = stores.iter().filter(|store| Some(&*store.name) != old || is_there(store));
-        let others: Vec<_> = others.filter_map(|store| local(&places.address(store))).collect();
-        if let Some(folder) = local(new) {
-            refuse_overlap(&folder, &others, places.home.as_ref().map(|home| &*home.path))?;
-        }
+        refuse_synced_copies(places, Some(stack), &next)?;
         if let Some(url) = parse_url(new)? {
             return refuse_strangers(&url).map(|()| None);
         }
@@ -122,42 +161,6 @@ impl Change {
 }
 
 impl Volume {
-    /// The name of the ply that the user means by `word`, which is a name, or a store's path or URL.
-    #[doc(hidden)]
-    pub fn ply_called(&self, word: &OsStr) -> Result<String> {
-        // A ply's name may hold a colon, and so may the path of a store that is lost.
-        let url = if Url::parse(word).is_some() { parse_url(word.as_ref())? } else { None };
-        let url = url.map(|url| url.to_string().into());
-        let (stack, path) =
-            (self.stack(), url.unwrap_or_else(|| std::path::absolute(word).unwrap_or_default()));
-        let stores: Vec<_> = stack
-            .top()
-            .stores()
-            .into_iter()
-            .map(|store| (&*store.name, self.places.address(store)))
-            .collect();
-        let by_path = stores.iter().find(|(_, store)| is_same(store, &path)).map(|(name, _)| *name);
-        let (text, names) = (word.to_string_lossy(), || stack.table.keys().map(String::as_str));
-        let by_name =
-            names().find(|name| *name == text).or_else(|| names().find(|name| folded(name) == folded(&text)));
-        match (by_name, by_path) {
-            (Some(named), Some(placed)) if named != placed => {
-                let message =
-                    format!("`{text}` is the name of one ply, and the path of the store `{placed}`");
-                Err(Error::refused(message, "give the store's absolute path"))
-            }
-            (Some(name), _) | (_, Some(name)) => Ok(name.to_owned()),
-            _ => {
-                let stores: Vec<_> =
-                    stores.iter().map(|(name, path)| format!("`{name}` at {}", path.display())).collect();
-                Err(Error::refused(
-                    format!("the volume has no store `{text}`"),
-                    format!("it has {}", stores.join(", ")),
-                ))
-            }
-        }
-    }
-
     /// Whether `path` was dropped from the stack, but still has some of the volume file: it was away at the time,
     /// or the change was interrupted. Of a URL, only [`Unlocked::release`] can tell.
     #[doc(hidden)]

@@ -5,7 +5,6 @@
 //! no lock, since several volumes share it: each tree has its lease.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
@@ -48,17 +47,25 @@ impl Locks {
 
     pub(crate) fn take(&self, folder: &Home) -> Result<Arc<Home>> {
         let failed = |errno| Error::system("lock", &folder.path, errno);
-        let (identity, mut held) = (folder.identity().ok_or_else(|| failed(Errno::IO))?, self.held.lock());
+        let identity = folder.identity().ok_or_else(|| failed(Errno::IO))?;
+        let (locked, mut held) = (Arc::new(folder.reopen().map_err(failed)?), self.held.lock());
         if let Some(locked) = held.get(&identity).and_then(Weak::upgrade) {
             return Ok(locked);
         }
-        let locked = Arc::new(folder.reopen().map_err(failed)?);
         fs::flock(&locked.folder, self.operation).map_err(|errno| match errno {
-            Errno::WOULDBLOCK => in_use(locked.folder.as_fd(), &folder.path),
+            Errno::WOULDBLOCK => in_use(identity, &folder.path),
             _ => failed(errno),
         })?;
         held.insert(identity, Arc::downgrade(&locked));
         Ok(locked)
+    }
+
+    /// Unlocks all but `kept`, though they are still open.
+    pub(crate) fn release(&self, kept: &[Arc<Home>]) {
+        let held: Vec<_> = self.held.lock().values().filter_map(Weak::upgrade).collect();
+        for folder in held.iter().filter(|folder| !kept.iter().any(|kept| Arc::ptr_eq(kept, folder))) {
+            let _ = fs::flock(&folder.folder, FlockOperation::Unlock);
+        }
     }
 }
 
@@ -99,7 +106,7 @@ impl Claim {
                 continue;
             };
             let folder = match places.present(&document.id, name, path).map(|folder| locks.take(&folder)) {
-                Some(Err(error)) if matches!(error.kind(), ErrorKind::InUse { .. }) => return Err(error),
+                Some(Err(error)) if is_taken(&error, &document.stack, name) => return Err(error),
                 folder => folder.and_then(Result::ok),
             };
             stores.push(Store::new(places, layer, folder));
@@ -166,7 +173,20 @@ impl Claim {
     }
 }
 
-fn in_use(folder: BorrowedFd<'_>, path: &Path) -> Error {
+/// A process that has ended keeps its lock on a store that hangs. A mirror can do without that store meanwhile.
+fn is_taken(error: &Error, stack: &Stack, name: &str) -> bool {
+    let ErrorKind::InUse { process } = error.kind() else { return false };
+    !(stack.is_mirrored(name) && process.is_some_and(is_exiting))
+}
+
+/// By `PF_EXITING`, in the ninth field of proc_pid_stat(5).
+fn is_exiting(process: u32) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    let flags = stat.rsplit_once(") ").and_then(|(_, rest)| rest.split(' ').nth(6)?.parse::<u32>().ok());
+    flags.is_some_and(|flags| flags & 4 != 0)
+}
+
+fn in_use(folder: (u64, u64), path: &Path) -> Error {
     let process = holder(folder);
     let who = process.map_or("another process".into(), |process| format!("process {process}"));
     let message = format!("{} is in use by {who}", path.display());
@@ -174,9 +194,8 @@ fn in_use(folder: BorrowedFd<'_>, path: &Path) -> Error {
 }
 
 /// Finds the folder in lines such as `1: FLOCK  ADVISORY  WRITE 4182 fe:01:131074 0 EOF`.
-fn holder(folder: BorrowedFd<'_>) -> Option<u32> {
-    let stat = fs::fstat(folder).ok()?;
-    let wanted = format!("{:02x}:{:02x}:{}", fs::major(stat.st_dev), fs::minor(stat.st_dev), stat.st_ino);
+fn holder((device, inode): (u64, u64)) -> Option<u32> {
+    let wanted = format!("{:02x}:{:02x}:{inode}", fs::major(device), fs::minor(device));
     let locks = std::fs::read_to_string("/proc/locks").ok()?;
     locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [_, "FLOCK", _, _, process, inode, ..] if inode == wanted => {

@@ -38,6 +38,10 @@ pub(crate) fn names(home: &Home) -> Vec<OsString> {
     if home.kernel.is_some() {
         return Vec::new();
     }
+    home.call(list_names).unwrap_or_default()
+}
+
+fn list_names(home: &Home) -> Vec<OsString> {
     let entries = Dir::read_from(&home.folder).into_iter().flatten().map_while(|entry| entry.ok());
     let mut names: Vec<OsString> = entries
         .map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned())
@@ -209,6 +213,9 @@ impl Versions {
 /// What has become of the volume file since it was read as `known`, and what lies beside it.
 pub(crate) fn notices(places: &Places, known: &Document) -> Vec<String> {
     let Some(home) = &places.home else { return editions::notices(places, known) };
+    if home.call(|_| ()).is_none() {
+        return Vec::new();
+    }
     // Its file system may have died, and been mounted again.
     let returned =
         (home.kernel.is_none() && !home.is_alive()).then(|| places.open(&home.path).ok()).flatten();

@@ -18,6 +18,7 @@ use crate::remote::{Record, Remote};
 use crate::remotes::{Purpose, Remotes};
 use crate::site::Site;
 use crate::slot::{Slot, random_key};
+use crate::sync_clients::refuse_synced_copies;
 use crate::vacancy::{refuse_overlap, refuse_unfit};
 use crate::{Claim, Error, RecoveryKey, Result, Secret, Sharing, Stack, parse_url};
 
@@ -61,6 +62,7 @@ impl NewVolume {
         for (index, store) in paths.iter().enumerate() {
             refuse_overlap(store, &paths[..index], places.home.as_ref().map(|home| &*home.path))?;
         }
+        refuse_synced_copies(&places, None, &stack)?;
         let stores = paths[..folders].iter().map(|path| places.open(path)).collect::<Result<Vec<_>>>()?;
         let key = random_key()?;
         let document = Document::new(&key, stack);
@@ -117,7 +119,7 @@ impl NewVolume {
         }
         self.remotes.iter().try_for_each(Remote::create_tree)?;
         (site.tower(vec![self.key.clone()], vec![self.key.fingerprint()]).create(&stack.top().name))
-            .and_then(|()| site.trees.close(|_| true))
+            .and_then(|()| site.trees.close(|_| None))
             .map_err(|error| site.explain("make", &error))?;
         self.remotes.iter().try_for_each(scatter_chaff)?;
 

@@ -30,6 +30,7 @@ impl Editions {
         let (mut pending, mut seen) = (vec![seed.clone()], Vec::new());
         seen.extend(found.iter().map(|(versions, _)| versions.main.text()));
         while let Some(document) = pending.pop() {
+            places.watch(&document.stack);
             let folders = places.keepers(&document).into_iter().filter(|folder| !places.is_home(folder));
             let remotes = if ask_remotes { places.remote_keepers(&document) } else { Vec::new() };
             let records = remotes.into_iter().filter_map(|(_, record)| Some((record?.document, true)));

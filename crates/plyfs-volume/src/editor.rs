@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use plyfs_plies::folder::VOLUME_FILE;
 use rustix::fs::{self, AtFlags, FileType, FlockOperation, Gid, Mode, OFlags, Stat, Uid};
@@ -23,6 +24,11 @@ const NEXT: &str = "volume-file.new";
 impl Home {
     /// Waits for any other editor, none of which holds the lock while it asks for a secret.
     pub(crate) fn edit(&self) -> Result<Editor<'_>> {
+        let editor = Editor { home: self, private: Arc::new(self.try_call(Self::lock_private)?) };
+        self.refuse_newer().map(|()| editor)
+    }
+
+    fn lock_private(&self) -> Result<OwnedFd> {
         let lock = || {
             let folder = fs::fstat(&self.folder)?;
             let made = fs::mkdirat(&self.folder, self.private_name(), Mode::from(0o755));
@@ -36,34 +42,45 @@ impl Home {
                 sync_folder(&self.folder)?;
             }
             rustix::io::retry_on_intr(|| fs::flock(&private, FlockOperation::LockExclusive))?;
-            Ok(Editor { home: self, private })
+            Ok(private)
         };
         let failed = |errno: Errno| Error::system("write in", &self.path_to(self.private_name()), errno);
-        let editor = lock().map_err(failed)?;
-        self.refuse_newer().map(|()| editor)
+        lock().map_err(failed)
     }
 }
 
 pub(crate) struct Editor<'a> {
     home: &'a Home,
-    private: OwnedFd,
+    private: Arc<OwnedFd>,
 }
 
 impl Editor<'_> {
+    /// A write that is given up keeps the lock until it has ended.
+    fn call(&self, work: impl FnOnce(&Editor<'_>) -> Result<()> + Send + 'static) -> Result<()> {
+        let private = self.private.clone();
+        self.home.try_call(move |home| work(&Editor { home, private }))
+    }
+
     pub(crate) fn save(&self, document: &Document) -> Result<()> {
         // The spare goes first, so that an error means that the old volume file still stands.
         self.save_spare(document)?;
-        (self.replace(&self.home.folder, self.home.file_name(), document.text().as_bytes()))
-            .map_err(|error| Error::system("write", &self.home.file_path(), error))
+        let text = document.text();
+        self.call(move |editor| {
+            (editor.replace(&editor.home.folder, editor.home.file_name(), text.as_bytes()))
+                .map_err(|error| Error::system("write", &editor.home.file_path(), error))
+        })
     }
 
     pub(crate) fn save_spare(&self, document: &Document) -> Result<()> {
         self.save_private(SPARE, &document.spare_text())
     }
 
-    pub(crate) fn save_private(&self, name: &str, text: &str) -> Result<()> {
-        (self.replace(&self.private, name, text.as_bytes()))
-            .map_err(|error| Error::system("write", &self.private_path(name), error))
+    pub(crate) fn save_private(&self, name: &'static str, text: &str) -> Result<()> {
+        let text = text.to_owned();
+        self.call(move |editor| {
+            (editor.replace(&editor.private, name, text.as_bytes()))
+                .map_err(|error| Error::system("write", &editor.private_path(name), error))
+        })
     }
 
     /// Removes a conflict copy, durably, once the volume file holds what is to be kept of it.
@@ -77,6 +94,10 @@ impl Editor<'_> {
 
     /// Takes away what made the folder a store and, unless it `keeps_file`, a way into the volume.
     pub(crate) fn release(&self, keeps_file: bool) -> Result<()> {
+        self.call(move |editor| editor.unlink_files(keeps_file))
+    }
+
+    fn unlink_files(&self, keeps_file: bool) -> Result<()> {
         // The spare outlasts the mark, which by itself would say that the store may be overwritten.
         let files = [(&self.home.folder, VOLUME_FILE), (&self.private, MARK), (&self.private, SPARE)];
         for (folder, name) in files.into_iter().filter(|(_, name)| !keeps_file || *name == MARK) {
@@ -91,7 +112,9 @@ impl Editor<'_> {
 
     /// Replacing a symlink would leave the old slots alive in its target.
     pub(crate) fn refuse_symlink(&self) -> Result<()> {
-        if self.stat_file().is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Symlink) {
+        let stat =
+            self.home.call(|home| fs::statat(&home.folder, home.file_name(), AtFlags::SYMLINK_NOFOLLOW).ok());
+        if stat.flatten().is_some_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Symlink) {
             let message = format!("{} is a symlink", self.home.file_path().display());
             return Err(Error::refused(message, "put the file itself there for this change"));
         }

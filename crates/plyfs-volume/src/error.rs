@@ -71,6 +71,14 @@ impl Error {
         Self::new(ErrorKind::System, format!("cannot {verb} {}: {cause}", path.display()), DISK_HINT)
     }
 
+    pub(crate) fn silent(path: &Path) -> Self {
+        Self::new(
+            ErrorKind::System,
+            format!("{} does not answer", path.display()),
+            "check its disk or its server",
+        )
+    }
+
     pub(crate) fn store(verb: &str, url: &Url, cause: &plyfs_core::Error) -> Self {
         let (kind, hint) = match cause.errno() {
             _ if cause.is_damage() => (

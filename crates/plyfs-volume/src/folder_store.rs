@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -17,15 +17,13 @@ use crate::{Error, Result, copies};
 pub(crate) struct FolderStore {
     site: Arc<Site>,
     name: String,
-    /// As the stack gives it.
-    path: PathBuf,
     locked: Mutex<Arc<Home>>,
 }
 
 impl FolderStore {
     pub(crate) fn lock(site: &Arc<Site>, name: &str, path: &Path) -> Result<Arc<Self>> {
         let locked = Mutex::new(site.locks.take(&site.find(name, path)?)?);
-        Ok(Arc::new(Self { site: site.clone(), name: name.into(), path: path.into(), locked }))
+        Ok(Arc::new(Self { site: site.clone(), name: name.into(), locked }))
     }
 
     pub(crate) fn folder(&self) -> Arc<Home> {
@@ -35,8 +33,10 @@ impl FolderStore {
     /// Opens it by descriptor, so that it is the folder that was checked and locked.
     pub(crate) fn ply(self: &Arc<Self>, access: Access) -> Result<Arc<dyn Ply>> {
         let (home, volume) = (self.folder(), Arc::downgrade(self) as Weak<dyn folder::Volume>);
-        folder::open_store(format!("/proc/self/fd/{}", home.folder.as_raw_fd()).as_ref(), access, volume)
-            .map_err(|error| Error::system("open", &home.path, error))
+        home.try_call(move |home| {
+            folder::open_store(format!("/proc/self/fd/{}", home.folder.as_raw_fd()).as_ref(), access, volume)
+                .map_err(|error| Error::system("open", &home.path, error))
+        })
     }
 }
 
@@ -47,12 +47,13 @@ impl folder::Volume for FolderStore {
 
     fn find_store(&self, is_wanted: &dyn Fn(&OwnedFd) -> bool) -> plyfs_core::Result<OwnedFd> {
         // One of several stores may have missed changes. Its group opens it again, and brings it up to date.
-        if self.site.stack().top().stores().len() > 1 {
+        let stack = self.site.stack();
+        let Some((_, declared)) = stack.folders().next().filter(|_| stack.top().stores().len() == 1) else {
             return Err(Errno::NODEV.into());
-        }
-        let path = self.folder().path.clone();
+        };
+        let path = self.site.places().path_of(&self.name, declared);
         let folder = Some(open_folder(CWD, &path)?).filter(is_wanted).ok_or(Errno::NODEV)?;
-        let found = self.site.recognise(&self.name, &self.path, Home { folder, path, kernel: None });
+        let found = self.site.recognise(&self.name, declared, Home::new(folder, path, None));
         let locked = found.and_then(|home| self.site.locks.take(&home)).map_err(|_| Errno::NODEV)?;
         let fd = open_folder(&locked.folder, ".")?;
         *self.locked.lock() = locked;

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use plyfs_core::{Access, Ply};
 use plyfs_plies::folder::{self, PRIVATE, VOLUME_FILE};
@@ -14,7 +15,7 @@ use rustix::io::Errno;
 
 use crate::document::{self, Document, MAX_SIZE, VolumeId};
 use crate::mark::MARK;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, watchdog};
 
 pub(crate) const SPARE: &str = "spare.toml";
 
@@ -24,14 +25,44 @@ pub(crate) fn open_folder(parent: impl AsFd, path: impl AsRef<Path>) -> rustix::
 
 #[derive(Debug)]
 pub(crate) struct Home {
-    pub(crate) folder: OwnedFd,
+    pub(crate) folder: Arc<OwnedFd>,
     /// Absolute. That of the folder which the user named has no symlinks.
     pub(crate) path: PathBuf,
     /// For the kernel engine, the last name of `path`. Then `folder` is the one around it.
     pub(crate) kernel: Option<OsString>,
+    /// Whether its calls have a deadline, since the volume has other folders to go on with.
+    is_watched: AtomicBool,
 }
 
 impl Home {
+    pub(crate) fn new(folder: impl Into<Arc<OwnedFd>>, path: PathBuf, kernel: Option<OsString>) -> Self {
+        Self { folder: folder.into(), path, kernel, is_watched: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn watch(&self, is_watched: bool) {
+        self.is_watched.store(is_watched, Ordering::Relaxed);
+    }
+
+    /// Runs `work` on this folder, under the watchdog if it is watched. `None` if the folder does not answer.
+    pub(crate) fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Option<T> {
+        if !self.is_watched.load(Ordering::Relaxed) {
+            return Some(work(self));
+        }
+        let unwatched = Self::new(self.folder.clone(), self.path.clone(), self.kernel.clone());
+        watchdog::run(&self.path, move || work(&unwatched))
+    }
+
+    /// The same, for work that may fail.
+    pub(crate) fn try_call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.call(work).unwrap_or_else(|| Err(Error::silent(&self.path)))
+    }
+
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let folder = open_folder(CWD, path).map_err(|errno| {
             let (why, hint) = match errno {
@@ -42,16 +73,15 @@ impl Home {
             Error::new(ErrorKind::NotFound, format!("{} {why}", path.display()), hint)
         })?;
         let path = path.canonicalize().map_err(|error| Error::system("resolve", path, error))?;
-        Ok(Self { folder, path, kernel: None })
+        Ok(Self::new(folder, path, None))
     }
 
     /// Another descriptor, which has locks of its own.
     pub(crate) fn reopen(&self) -> rustix::io::Result<Self> {
-        Ok(Self {
-            folder: open_folder(&self.folder, ".")?,
-            path: self.path.clone(),
-            kernel: self.kernel.clone(),
-        })
+        let folder = self.call(|home| open_folder(&home.folder, ".")).ok_or(Errno::TIMEDOUT)??;
+        let home = Self::new(folder, self.path.clone(), self.kernel.clone());
+        home.watch(self.is_watched.load(Ordering::Relaxed));
+        Ok(home)
     }
 
     /// Opens it as a store. By descriptor, so that it is the folder that was checked and locked.
@@ -60,7 +90,7 @@ impl Home {
     }
 
     pub(crate) fn identity(&self) -> Option<(u64, u64)> {
-        fs::fstat(&self.folder).ok().map(|stat| (stat.st_dev, stat.st_ino))
+        self.call(|home| fs::fstat(&home.folder))?.ok().map(|stat| (stat.st_dev, stat.st_ino))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -69,9 +99,7 @@ impl Home {
 
     /// Whether it has anything of plyfs's. It has not once its disk has gone, or it has been emptied.
     pub(crate) fn is_alive(&self) -> bool {
-        self.has_file()
-            || fs::statat(&self.folder, self.private_name(), AtFlags::SYMLINK_NOFOLLOW).is_ok()
-            || !crate::copies::names(self).is_empty()
+        self.has_file() || self.has(self.private_name()) || !crate::copies::names(self).is_empty()
     }
 
     /// Whether it has a volume file or a spare of this volume.
@@ -123,7 +151,11 @@ impl Home {
     }
 
     pub(crate) fn has_file(&self) -> bool {
-        fs::statat(&self.folder, self.file_name(), AtFlags::SYMLINK_NOFOLLOW).is_ok()
+        self.has(self.file_name().into())
+    }
+
+    fn has(&self, name: PathBuf) -> bool {
+        self.call(|home| fs::statat(&home.folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()) == Some(true)
     }
 
     pub(crate) fn document(&self) -> Result<Option<Document>> {
@@ -149,6 +181,11 @@ impl Home {
     }
 
     pub(crate) fn read_from(&self, name: &Path, flags: OFlags) -> Result<Option<Vec<u8>>> {
+        let name = name.to_owned();
+        self.try_call(move |home| home.read_unwatched(&name, flags))
+    }
+
+    fn read_unwatched(&self, name: &Path, flags: OFlags) -> Result<Option<Vec<u8>>> {
         let path = self.path_to(name);
         let failed = |error: io::Error| match Errno::from_io_error(&error) {
             Some(Errno::IO) => Error::damaged(format!("cannot read {}: {error}", path.display())),

@@ -54,7 +54,7 @@ impl Home {
         let name = self.path.file_name().ok_or_else(|| top_of_disk(&self.path))?;
         let folder = open_folder(&self.folder, "..");
         let folder = folder.map_err(|errno| Error::system("open the folder around", &self.path, errno))?;
-        Ok(Self { folder, path: self.path.clone(), kernel: Some(name.to_owned()) })
+        Ok(Self::new(folder, self.path.clone(), Some(name.to_owned())))
     }
 
     /// The same, if the kernel encrypts this folder under `key` and it is not inside a folder that it does.

@@ -11,6 +11,7 @@ mod create;
 mod document;
 mod editions;
 mod editor;
+mod eject;
 mod entrance;
 mod error;
 mod exposure;
@@ -29,11 +30,13 @@ pub mod ops;
 mod paths;
 mod places;
 mod plan;
+mod ply_name;
 mod pointers;
 mod prefer;
 mod rebuild;
 mod recipient;
 mod recover;
+mod relocate;
 mod remote;
 mod remotes;
 mod restack;
@@ -47,10 +50,13 @@ mod stack;
 mod stack_file;
 mod state;
 mod store;
+mod sync_clients;
 mod transparent;
 mod trees;
 mod vacancy;
 mod volume;
+mod watchdog;
+mod watched_store;
 
 use std::path::Path;
 
@@ -72,6 +78,8 @@ pub use identity::{Dialog, Identity};
 pub use kernel::{Lock, NewKernelVolume};
 #[doc(hidden)]
 pub use paths::is_within;
+#[doc(hidden)]
+pub use ply_name::ply_called;
 pub use plyfs_core::{Access, DirEntry, Kind, Ply};
 pub use plyfs_crypto::{CIPHERS, Cipher, Cost, Fingerprint, Key};
 pub use plyfs_objects::store::Url;

@@ -4,8 +4,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
-/// An absolute `path` without symlinks, as far as it exists.
+/// An absolute `path` without symlinks, as far as it exists. One that hangs stays as it is.
 pub(crate) fn real(path: &Path) -> PathBuf {
+    let own = path.to_owned();
+    crate::watchdog::run(path, move || resolve(&own)).unwrap_or_else(|| path.into())
+}
+
+fn resolve(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut known, part| {
         if part == Component::ParentDir {
             known.pop();
@@ -17,7 +22,7 @@ pub(crate) fn real(path: &Path) -> PathBuf {
 }
 
 /// The device of a real path, and its path from the top of that file system, which a bind mount hides.
-fn on_disk(path: &Path) -> Option<(String, PathBuf)> {
+pub(crate) fn on_disk(path: &Path) -> Option<(String, PathBuf)> {
     let table = std::fs::read("/proc/self/mountinfo").ok()?;
     let escapes = [('\\', r"\134"), (' ', r"\040"), ('\t', r"\011"), ('\n', r"\012")];
     let path = escapes.iter().fold(path.to_string_lossy().into_owned(), |path, (c, to)| path.replace(*c, to));

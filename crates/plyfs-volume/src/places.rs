@@ -4,17 +4,21 @@
 //! bears a store's mark is that store, wherever the stack expects it, and the mark leads to the origin. A volume
 //! that is entered by a URL has no home, and its record there does as the mark.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
 use plyfs_objects::store::Url;
 use plyfs_plies::folder::VOLUME_FILE;
 use rustix::fs::CWD;
 
 use crate::document::{Document, VolumeId};
+use crate::eject::Seat;
 use crate::home::{Home, open_folder};
 use crate::mark::Mark;
 use crate::remotes::Remotes;
-use crate::{Error, Layer, LayerKind, Result, Stack};
+use crate::{Error, Layer, LayerKind, Result, Stack, watchdog};
 
 pub(crate) struct Places {
     pub(crate) home: Option<Home>,
@@ -27,13 +31,18 @@ pub(crate) struct Places {
     /// The store that the home says it is.
     pub(crate) own: Option<String>,
     pub(crate) remotes: Remotes,
+    /// The stores that are left alone until their disks have been away.
+    pub(crate) ejected: Mutex<BTreeMap<String, Seat>>,
+    /// Whether a folder that hangs is given up.
+    is_watched: AtomicBool,
 }
 
 impl Places {
     /// For a home that is the origin.
     pub(crate) fn at_origin(home: Home) -> Self {
         let (name, origin) = (home.path.clone(), home.path.clone());
-        Self { home: Some(home), url: None, name, origin, own: None, remotes: Remotes::default() }
+        let (remotes, ejected, is_watched) = Default::default();
+        Self { home: Some(home), url: None, name, origin, own: None, remotes, ejected, is_watched }
     }
 
     /// For the URL of the store `own`.
@@ -45,6 +54,8 @@ impl Places {
             origin,
             own: Some(own.into()),
             remotes,
+            ejected: Mutex::default(),
+            is_watched: AtomicBool::default(),
         }
     }
 
@@ -62,6 +73,14 @@ impl Places {
             origin: around.map_or(mark.origin, Path::to_owned),
             own: Some(mark.name),
             ..Self::at_origin(home)
+        }
+    }
+
+    /// From now on, gives up a folder that hangs, if `stack` has other stores. A lone store is waited for.
+    pub(crate) fn watch(&self, stack: &Stack) {
+        if stack.top().stores().len() > 1 {
+            self.is_watched.store(true, Ordering::Relaxed);
+            self.home.iter().for_each(|home| home.watch(true));
         }
     }
 
@@ -83,6 +102,15 @@ impl Places {
         }
     }
 
+    /// The folder of a store, if it is on this machine.
+    pub(crate) fn local_path(&self, store: &Layer) -> Option<PathBuf> {
+        match &store.kind {
+            LayerKind::Objects { url } => self.url_of(&store.name, url).local_path().map(Into::into),
+            LayerKind::Folder { path } => Some(self.path_of(&store.name, path)),
+            _ => None,
+        }
+    }
+
     /// Where the stack expects a store.
     pub(crate) fn declared(&self, path: &Path) -> PathBuf {
         self.origin.join(path).components().collect()
@@ -97,27 +125,45 @@ impl Places {
     /// What is in the home is reached by descriptor, since the volume's own mount may cover it. But a disk
     /// that has gone and come back is only found by its path.
     pub(crate) fn open(&self, path: &Path) -> Result<Home> {
-        let folder = match (&self.home, path.strip_prefix(&self.name)) {
+        let (start, way) = match (&self.home, path.strip_prefix(&self.name)) {
             (Some(home), Ok(inner)) if home.is_alive() => {
-                open_folder(&home.folder, Path::new(".").join(inner))
+                (Some(home.folder.clone()), Path::new(".").join(inner))
             }
-            _ => open_folder(CWD, path),
+            _ => (None, path.to_owned()),
         };
-        let folder = folder.map_err(|errno| Error::system("open", path, errno))?;
-        Ok(Home { folder, path: path.to_owned(), kernel: None })
+        let open = move || start.map_or_else(|| open_folder(CWD, &way), |start| open_folder(start, &way));
+        let is_watched = self.is_watched.load(Ordering::Relaxed);
+        let folder =
+            if is_watched { watchdog::run(path, open).ok_or_else(|| Error::silent(path))? } else { open() };
+        let folder =
+            Home::new(folder.map_err(|errno| Error::system("open", path, errno))?, path.into(), None);
+        folder.watch(is_watched);
+        Ok(folder)
     }
 
-    /// The folder of a store, if that seems to be there. An unmounted disk looks like an empty folder.
+    /// The folder of a store, if that seems to be there, and not another that takes turns with it.
     pub(crate) fn present(&self, id: &VolumeId, name: &str, path: &Path) -> Option<Home> {
-        let folder = self.open(&self.path_of(name, path)).ok()?;
+        let is_other = |mark: Mark| mark.id == *id && mark.name != name;
+        self.any_store(id, &self.path_of(name, path))
+            .filter(|folder| !Mark::read(folder).is_some_and(is_other))
+    }
+
+    /// The folder at `path`, if it seems to be one of the stores. An unmounted disk looks like an empty folder.
+    fn any_store(&self, id: &VolumeId, path: &Path) -> Option<Home> {
+        let folder = self.open(path).ok()?;
         let marked = || Mark::read(&folder).is_some_and(|mark| mark.id == *id);
         (self.is_home(&folder) && folder.is_alive() || marked() || folder.holds(id)).then_some(folder)
     }
 
+    pub(crate) fn is_ejected(&self, name: &str) -> bool {
+        self.ejected.lock().contains_key(name)
+    }
+
     /// Every folder that is there and keeps a copy of the volume file, each once, the home first.
     pub(crate) fn keepers(&self, document: &Document) -> Vec<Home> {
+        let attached = document.stack.folders().filter(|(name, _)| !self.is_ejected(name));
         let stores =
-            document.stack.folders().filter_map(|(name, path)| self.present(&document.id, name, path));
+            attached.filter_map(|(name, path)| self.any_store(&document.id, &self.path_of(name, path)));
         let origin = self.open(&self.origin).ok().filter(|origin| origin.holds(&document.id));
         let mut keepers: Vec<Home> = Vec::new();
         let home = self.home.iter().flat_map(Home::reopen).filter(Home::is_alive);

@@ -18,7 +18,7 @@ use plyfs_plies::health::Condition;
 
 use crate::change::is_same;
 use crate::remotes::Purpose;
-use crate::{Assembly, Change, Error, ErrorKind, Layer, LayerKind, Result, Stack, editions};
+use crate::{Assembly, Change, Error, ErrorKind, Layer, LayerKind, Result, Stack};
 
 impl Assembly {
     /// Makes `change`, and waits until all is copied; [`copied`](Self::copied) shows progress. Files may be in
@@ -57,6 +57,8 @@ impl Assembly {
                 }
             }
             Change::Remove { old } => self.remove(old)?,
+            Change::Eject { store } => return self.eject(store).map(|()| Vec::new()),
+            Change::Move { store, to } => return self.move_store(store, to).map(|()| Vec::new()),
         }
         self.settle().map_err(|error| self.failed(error))?;
         let (now, places) = (self.stack(), self.site.places());
@@ -91,23 +93,8 @@ impl Assembly {
         self.site.mark(name)?.put(&folder)
     }
 
-    fn replan(&self, stack: &Stack) {
+    pub(crate) fn replan(&self, stack: &Stack) {
         self.tower.replan(self.site.plan(stack.top()));
-    }
-
-    /// Writes the volume file with `stack`. A store that the old one has not gets it last.
-    fn record(&self, stack: &Stack) -> Result<()> {
-        let (site, known, stack_key) = (&self.site, self.site.document(), self.site.stack_key()?);
-        *site.document.lock() = editions::revise(site.places(), &known, stack_key, |now| {
-            if now.main.stack.table != known.stack.table {
-                let message = "the volume's stack has been changed elsewhere since it was opened";
-                return Err(Error::refused(message, "unmount the volume, and run this again"));
-            }
-            now.check(site.places(), None)?;
-            Ok(now.merged(stack_key.fingerprint(), None).restacked(stack, stack_key))
-        })?;
-        site.tend();
-        Ok(())
     }
 
     fn add(&self, beside: &str, new: &Path) -> Result<String> {
@@ -122,7 +109,7 @@ impl Assembly {
         self.replan(&stack);
         let added = self.site.while_joining(&name, || {
             self.tower.add(&mirror.name, index).map_err(|error| self.failed(error))?;
-            self.record(&stack)
+            self.site.record(&stack)
         });
         if added.is_err() {
             let _ = self.tower.remove(&mirror.name, &name);
@@ -141,7 +128,7 @@ impl Assembly {
         self.tower
             .remove(&mirror.name, copy.member_name())
             .map_err(|error| Error::refused(error.to_string(), "attach the other stores first"))?;
-        if let Err(error) = self.record(&stack) {
+        if let Err(error) = self.site.record(&stack) {
             let _ = self.tower.add(&mirror.name, index);
             return Err(error);
         }
@@ -155,7 +142,9 @@ impl Assembly {
         for (name, _) in old.urls().filter(|(name, _)| stack.layer(name).is_err()) {
             self.site.trees.disconnect(name);
         }
-        let dropped = old.folders().filter(|(name, _)| stack.layer(name).is_err());
+        // The disk of one that is ejected may be unplugged at any moment.
+        let dropped =
+            old.folders().filter(|(name, _)| stack.layer(name).is_err() && !places.is_ejected(name));
         for folder in dropped.filter_map(|(name, path)| self.site.find(name, path).ok()) {
             // A failing disk is the usual reason to drop a store.
             places
@@ -192,7 +181,7 @@ impl Assembly {
             self.rescuer(&old, lost)
         })?;
         self.mark(&stack, &name)?;
-        self.record(&stack)?;
+        self.site.record(&stack)?;
         self.replan(&stack);
         self.release(&old, &stack);
         self.enrol(&stack, &name).map(|()| name)
@@ -227,6 +216,9 @@ impl Assembly {
     /// Waits until the store `name` is current.
     fn fill(&self, name: &str) -> Result<()> {
         let stack = self.stack();
+        if self.site.places().is_ejected(name) {
+            self.reattach(name);
+        }
         let lag = || {
             // Another store's failure is not this one's.
             let _ = self.catch_up();

@@ -4,6 +4,7 @@
 //! key has vouched for.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -16,10 +17,13 @@ use crate::document::Document;
 use crate::places::Places;
 use crate::remote::{Record, Remote};
 use crate::vacancy::refuse_strangers;
+use crate::watched_store::WatchedStore;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a store is tried that the volume may do without, and how long it is then left in peace.
 const BRIEF: Duration = Duration::from_secs(5);
+/// How long such a store is passed over when only its copy of the volume file is wanted.
+const PASSED_OVER: Duration = Duration::from_secs(30);
 
 pub(crate) fn needs_key(url: &Url) -> Error {
     let message = format!("{url} shows nothing without a key, so the volume cannot be mounted locked");
@@ -42,9 +46,24 @@ pub(crate) struct Remotes {
     pub(crate) stack_key: OnceLock<Key>,
     open: Mutex<BTreeMap<(String, bool), Arc<dyn Store>>>,
     away: Mutex<BTreeMap<String, (Instant, Error)>>,
+    expendable: Mutex<BTreeMap<String, Arc<AtomicBool>>>,
 }
 
 impl Remotes {
+    /// Says whether the volume can do without a server, which is then given up soon if it is dead.
+    pub(crate) fn set_expendable(&self, url: &Url, is_expendable: bool) {
+        self.expendable(url).store(is_expendable, Ordering::Relaxed);
+    }
+
+    fn expendable(&self, url: &Url) -> Arc<AtomicBool> {
+        self.expendable.lock().entry(url.to_string()).or_default().clone()
+    }
+
+    fn lately_away(&self, url: &Url, time: Duration) -> Result<()> {
+        let away = self.away.lock().get(&url.to_string()).cloned();
+        away.filter(|(since, _)| since.elapsed() < time).map_or(Ok(()), |(_, error)| Err(error))
+    }
+
     pub(crate) fn open(&self, url: &Url, purpose: Purpose) -> Result<Arc<dyn Store>> {
         let key = (url.to_string(), purpose == Purpose::Look);
         if let Some(store) = self.open.lock().get(&key).filter(|_| purpose != Purpose::Make) {
@@ -53,7 +72,12 @@ impl Remotes {
         let open = |mut settings: Settings| {
             settings.create = purpose == Purpose::Make;
             settings.patience = if key.1 { settings.patience.min(BRIEF) } else { settings.patience };
-            url.open(&settings)
+            settings.is_expendable = self.expendable(url);
+            let own = url.clone();
+            match url.local_path().filter(|_| key.1) {
+                Some(folder) => WatchedStore::open(folder, move || own.open(&settings)),
+                None => url.open(&settings),
+            }
         };
         let store = Settings::from_env().and_then(open).map_err(|error| Error::store("open", url, &error))?;
         // A folder is found afresh each time: its disk may have come back, and must not be kept busy.
@@ -97,10 +121,7 @@ impl Places {
         purpose: Purpose,
     ) -> Result<(Remote, Option<Record>)> {
         let url = self.url_of(name, declared);
-        let away = self.remotes.away.lock().get(&url.to_string()).cloned();
-        if let Some((_, error)) = away.filter(|(since, _)| since.elapsed() < BRIEF) {
-            return Err(error);
-        }
+        self.remotes.lately_away(&url, BRIEF)?;
         let start = Instant::now();
         let visit = || {
             let remote = self.remote_at(name, &url, purpose)?;
@@ -109,6 +130,7 @@ impl Places {
                 let message = format!("{url} holds none of the volume");
                 return Err(Error::new(ErrorKind::NotFound, message, "check the URL and the credentials"));
             }
+            self.remotes.away.lock().remove(&url.to_string());
             Ok((remote, record))
         };
         visit().inspect_err(|error| {
@@ -124,8 +146,12 @@ impl Places {
         let is_vouched = || self.remotes.stack_key.get().is_some_and(|key| document.is_authentic(key));
         let is_all = self.url.is_some() && document.stack.top().stores().len() == 1;
         let purpose = if is_all { Purpose::Use } else { Purpose::Look };
-        let urls = document.stack.urls().filter(|_| is_vouched());
-        urls.map(|(name, url)| self.visit(name, url, purpose)).collect()
+        let urls = document.stack.urls().filter(|(name, _)| is_vouched() && !self.is_ejected(name));
+        let visit = |(name, url)| {
+            self.remotes.lately_away(&self.url_of(name, url), if is_all { BRIEF } else { PASSED_OVER })?;
+            self.visit(name, url, purpose)
+        };
+        urls.map(visit).collect()
     }
 
     /// Those that are there.

@@ -38,6 +38,18 @@ impl Stack {
             .filter(|layer| matches!(layer.kind, LayerKind::Mirror))
     }
 
+    /// Whether some mirror above `name` has another child.
+    pub(crate) fn is_mirrored(&self, name: &str) -> bool {
+        self.spares_of(name).next().is_some()
+    }
+
+    /// The other children of the mirrors above `name`.
+    pub(crate) fn spares_of(&self, name: &str) -> impl Iterator<Item = &Layer> {
+        let mirrors =
+            self.above(name).into_iter().filter(|(layer, _)| matches!(layer.kind, LayerKind::Mirror));
+        mirrors.flat_map(|(mirror, index)| mirror.over[..index].iter().chain(&mirror.over[index + 1..]))
+    }
+
     /// Fails unless `name` is a store.
     pub(crate) fn store(&self, name: &str) -> Result<&Layer> {
         let layer = self.layer(name)?;
@@ -87,6 +99,18 @@ impl Stack {
         }
     }
 
+    /// The nearest mirror that can do without the store `name`, and its child on the way there.
+    pub(crate) fn ejectable(&self, name: &str) -> Result<(&Layer, &Layer)> {
+        self.store(name)?;
+        let has_spare =
+            |(layer, _): &(&Layer, _)| matches!(layer.kind, LayerKind::Mirror) && layer.over.len() > 1;
+        let found = self.above(name).into_iter().find(has_spare);
+        found.map(|(mirror, index)| (mirror, &mirror.over[index])).ok_or_else(|| {
+            let message = format!("`{name}` is no copy of a mirror, so it cannot be ejected");
+            Error::refused(message, "unmount the volume before you unplug its disk")
+        })
+    }
+
     /// A name that no ply has, and that none is likely to have had: a former store may come back.
     pub(crate) fn fresh_name(&self, stem: &str) -> String {
         let mut names = std::iter::repeat_with(|| format!("{stem}-{:06x}", rand::random::<u32>() >> 8));
@@ -115,6 +139,13 @@ impl Stack {
         self.repoint(&mut plies, old, name);
         plies.retain(|key, _| key != old);
         self.with_store(plies, old, name, path)
+    }
+
+    /// With the store `name` at another path or URL.
+    pub(crate) fn with_address(&self, name: &str, address: &Path) -> Result<Self> {
+        let mut plies = self.table.clone();
+        plies.insert(name.into(), store_table(address)?.into());
+        checked(&plies)
     }
 
     /// Completes `plies` with the store `name`, which is to be given what `model` is.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 use plyfs_core::{Access, Errno, Node, Ply};
@@ -21,8 +22,10 @@ use crate::plan::plan;
 use crate::remotes::Purpose;
 use crate::state::MirrorMemory;
 use crate::trees::Trees;
-use crate::{Claim, Error, ErrorKind, Layer, LayerKind, Result, Stack, Store, editions};
+use crate::watchdog::{self, GLANCE};
+use crate::{Claim, Error, ErrorKind, Layer, LayerKind, Result, Stack, Store, StoreState, editions};
 
+const LOST_MARK: &str = "has lost the mark that says which store it is";
 const STALE_HINT: &str = "attach the newer store; stores that have diverged are merged by a writable mount or \
     `plyfs check --repair`. To use what is here anyway, add --degraded. To accept it for good, as after restoring a \
     backup, run `plyfs store prefer VOLUME STORE`";
@@ -35,6 +38,8 @@ pub(crate) struct Site {
     pub(crate) document: Mutex<Document>,
     /// The folders of the stores that are in use, by name.
     connected: Mutex<BTreeMap<String, Weak<FolderStore>>>,
+    /// The name of each store, of either kind, as often as it is connected.
+    in_use: Mutex<Vec<String>>,
     /// Whether the tower stands, so that a store that connects has been away.
     standing: AtomicBool,
     /// Whether its towers measure every ply.
@@ -64,6 +69,7 @@ impl Site {
             stack_key: Arc::default(),
             document: Mutex::new(document.clone()),
             connected: Mutex::default(),
+            in_use: Mutex::default(),
             standing: AtomicBool::new(false),
             stats: claim.stats,
             joining: Mutex::default(),
@@ -143,13 +149,15 @@ impl Site {
             Some(mark) if mark.name == name => return Ok(folder),
             Some(_) => "is another store of the volume",
             None if places.is_all(&document.stack) && places.is_home(&folder) => return Ok(folder),
+            None if folder.call(|_| ()).is_none() => return Err(Error::silent(&folder.path)),
             None if !folder.holds(&document.id) => "holds none of the volume",
+            None if document.stack.folders().filter(|(_, other)| *other == path).count() > 1 => LOST_MARK,
             // A lost mark does no harm if the stack names the very place, or gives no store any plaintext.
             None if folder.path == path || places.is_all(&document.stack) => return Ok(folder),
             None if matches!(document.stack.top().kind, LayerKind::Encrypt { names: true, .. }) => {
                 return Ok(folder);
             }
-            None => "has lost the mark that says which store it is",
+            None => LOST_MARK,
         };
         Err(Error::new(ErrorKind::NotFound, format!("{} {why}", folder.path.display()), "attach its disk"))
     }
@@ -171,6 +179,7 @@ impl Site {
         alone: bool,
     ) -> Result<Arc<dyn Ply>> {
         let name = store.name.as_str();
+        self.places().refuse_ejected(store)?;
         let (ply, locked): (Arc<dyn Ply>, _) = match &store.kind {
             LayerKind::Objects { url } => {
                 (self.trees.connect(self.places(), (name, url), self.locks.access, alone)?, None)
@@ -184,9 +193,50 @@ impl Site {
             _ => return Err(crate::kernel::has_no_plies(&self.places().name)),
         };
         if self.standing.load(Ordering::Acquire) && self.joining.lock().is_none() {
-            self.tend();
+            self.tend_aside();
         }
+        self.note_use(|in_use| in_use.push(name.to_owned()));
         Ok(Arc::new(Connected { ply, name: name.to_owned(), site: self.clone(), _locked: locked }))
+    }
+
+    /// The folder of the store `name`, if that is in use.
+    pub(crate) fn folder_in_use(&self, name: &str) -> Option<Arc<Home>> {
+        let store = self.connected.lock().get(name).and_then(Weak::upgrade);
+        store.map(|store| store.folder())
+    }
+
+    /// A dead server need not be waited for while a mirror has a whole copy in use on this machine.
+    fn note_use(&self, change: impl FnOnce(&mut Vec<String>)) {
+        let (stack, places, mut in_use) = (self.stack(), self.places(), self.in_use.lock());
+        change(&mut in_use);
+        let is_at_hand = |store: &&Layer| store.is_local() && in_use.contains(&store.name);
+        for (name, url) in stack.urls() {
+            let has_spare = stack.spares_of(name).any(|spare| spare.stores().iter().all(is_at_hand));
+            places.remotes.set_expendable(&places.url_of(name, url), has_spare);
+        }
+    }
+
+    /// Writes the volume file with `stack`. A store that the old one has not gets it last.
+    pub(crate) fn record(&self, stack: &Stack) -> Result<()> {
+        let (places, known, stack_key) = (self.places(), self.document(), self.stack_key()?);
+        *self.document.lock() = editions::revise(places, &known, stack_key, |now| {
+            if now.main.stack.table != known.stack.table {
+                let message = "the volume's stack has been changed elsewhere since it was opened";
+                return Err(Error::refused(message, "unmount the volume, and run this again"));
+            }
+            now.check(places, None)?;
+            Ok(now.merged(stack_key.fingerprint(), None).restacked(stack, stack_key))
+        })?;
+        self.note_use(|_| ());
+        self.tend();
+        Ok(())
+    }
+
+    /// Like [`tend`](Self::tend), for a caller that must not be held up by a store that hangs.
+    pub(crate) fn tend_aside(self: &Arc<Self>) {
+        self.standing.store(true, Ordering::Release);
+        let site = self.clone();
+        watchdog::aside(GLANCE, move || site.tend());
     }
 
     /// Renews the volume file, the spare and the mark of every folder that is there, now and when one comes back.
@@ -212,7 +262,11 @@ impl Site {
     /// Goes on past a store that fails, and returns the first error.
     pub(crate) fn mark_all(&self) -> Result<()> {
         let mark = |(name, path)| self.find(name, path).map_or(Ok(()), |store| self.mark(name)?.put(&store));
-        self.stack().folders().map(mark).fold(Ok(()), Result::and)
+        self.stack()
+            .folders()
+            .filter(|(name, _)| !self.places().is_ejected(name))
+            .map(mark)
+            .fold(Ok(()), Result::and)
     }
 
     /// Keeps the store `name` from becoming current while `work` runs.
@@ -224,17 +278,32 @@ impl Site {
         outcome
     }
 
-    pub(crate) fn stores(&self) -> Vec<Store> {
-        let store = |layer: &Layer| {
-            let (name, LayerKind::Folder { path }) = (&layer.name, &layer.kind) else {
-                return Store::new(self.places(), layer, None)
-                    .with(self.trees.get(&layer.name), self.locks.access);
-            };
-            let connected =
-                self.connected.lock().get(name).and_then(Weak::upgrade).map(|store| store.folder());
-            Store::new(self.places(), layer, connected.or_else(|| self.find(name, path).ok().map(Arc::new)))
+    /// Looks at all stores at once, and briefly.
+    pub(crate) fn stores(self: &Arc<Self>) -> Vec<Store> {
+        let (stack, places, limit) = (self.stack(), self.places(), Instant::now() + GLANCE);
+        let start = |layer: &Layer| {
+            let (site, own, address) = (self.clone(), layer.clone(), places.address(layer));
+            let path = places.local_path(layer).unwrap_or(address);
+            (!places.is_ejected(&layer.name))
+                .then(|| watchdog::start(&path, move || site.store(&own).examined()))
         };
-        self.stack().top().stores().into_iter().map(store).collect()
+        let calls: Vec<_> = stack.top().stores().into_iter().map(|layer| (layer, start(layer))).collect();
+        let finish = |(layer, call): (&Layer, Option<watchdog::Call<Store>>)| match call {
+            Some(call) => call
+                .wait_until(limit)
+                .unwrap_or_else(|| Store::unseen(places, layer, StoreState::Unresponsive)),
+            None => Store::unseen(places, layer, StoreState::Ok),
+        };
+        calls.into_iter().map(finish).collect()
+    }
+
+    fn store(&self, layer: &Layer) -> Store {
+        let (name, LayerKind::Folder { path }) = (&layer.name, &layer.kind) else {
+            return Store::new(self.places(), layer, None)
+                .with(self.trees.get(&layer.name), self.locks.access);
+        };
+        let folder = self.folder_in_use(name).or_else(|| self.find(name, path).ok().map(Arc::new));
+        Store::new(self.places(), layer, folder)
     }
 
     /// Adds the paths that the plies do not know, and the next step.
@@ -272,6 +341,14 @@ struct Connected {
     name: String,
     site: Arc<Site>,
     _locked: Option<Arc<FolderStore>>,
+}
+
+impl Drop for Connected {
+    fn drop(&mut self) {
+        self.site.note_use(|in_use| {
+            in_use.iter().position(|name| *name == self.name).map(|index| in_use.swap_remove(index));
+        });
+    }
 }
 
 impl Ply for Connected {

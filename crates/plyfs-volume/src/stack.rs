@@ -173,6 +173,11 @@ impl Layer {
         }
     }
 
+    /// Whether this store is on no server.
+    pub(crate) fn is_local(&self) -> bool {
+        !matches!(&self.kind, LayerKind::Objects { url } if url.local_path().is_none())
+    }
+
     /// The stores at and under it, of either kind.
     pub(crate) fn stores(&self) -> Vec<&Self> {
         let is_store =

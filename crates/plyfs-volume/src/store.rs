@@ -12,6 +12,9 @@ use crate::home::Home;
 use crate::places::Places;
 use crate::{Layer, LayerKind};
 
+/// A state, and the total and the available bytes.
+type Disk = (StoreState, u64, u64);
+
 /// A place that a volume keeps files in. It may keep a folder locked, and its disk busy, until it is dropped.
 #[derive(Clone, Debug)]
 pub struct Store {
@@ -19,6 +22,8 @@ pub struct Store {
     path: PathBuf,
     url: Option<Url>,
     folder: Option<Arc<Home>>,
+    /// What its disk has said, if that is not to be asked again.
+    disk: Option<Disk>,
     tree: Option<TreeHealth>,
     /// What is known of an object store beyond its disk.
     state: StoreState,
@@ -38,6 +43,8 @@ pub enum StoreState {
     Missing,
     /// It gives errors.
     Failed,
+    /// It has not answered in time.
+    Unresponsive,
 }
 
 impl StoreState {
@@ -49,6 +56,7 @@ impl StoreState {
             Self::ReadOnly => "read-only",
             Self::Missing => "missing",
             Self::Failed => "failed",
+            Self::Unresponsive => "unresponsive",
         }
     }
 }
@@ -88,19 +96,31 @@ pub struct TreeHealth {
 impl Store {
     /// `folder` is that of a folder ply, if it is there.
     pub(crate) fn new(places: &Places, layer: &Layer, folder: Option<Arc<Home>>) -> Self {
+        let store = Self::unseen(places, layer, StoreState::Ok);
+        let of_url = || places.open(store.url.as_ref()?.local_path()?).ok().map(Arc::new);
+        Self { folder: folder.or_else(of_url), disk: None, ..store }
+    }
+
+    /// One that is not looked at.
+    pub(crate) fn unseen(places: &Places, layer: &Layer, state: StoreState) -> Self {
         let url = match &layer.kind {
             LayerKind::Objects { url } => Some(places.url_of(&layer.name, url)),
             _ => None,
         };
-        let folder = folder.or_else(|| Home::open(url.as_ref()?.local_path()?).ok().map(Arc::new));
         Self {
             name: layer.name.clone(),
             path: places.address(layer),
             url,
-            folder,
+            folder: None,
+            disk: Some((state, 0, 0)),
             tree: None,
             state: StoreState::Ok,
         }
+    }
+
+    /// Asks its disk now, and lets go of it.
+    pub(crate) fn examined(self) -> Self {
+        Self { disk: Some(self.disk()), folder: None, ..self }
     }
 
     /// With what its tree says, if that could be opened.
@@ -139,16 +159,22 @@ impl Store {
         self.url.as_ref().map_or(Some(&self.path), Url::local_path)
     }
 
-    /// Asks its file system. It sends no request to an object store.
+    /// It may ask its file system, but sends no request to an object store.
     pub fn health(&self) -> Health {
-        let (state, total, available) =
-            if self.local_path().is_some() { self.disk() } else { (StoreState::Ok, 0, 0) };
+        let (state, total, available) = self.disk.unwrap_or_else(|| self.disk());
         let state = if state == StoreState::Ok { self.state } else { state };
         Health { state, total, available, tree: self.tree.clone() }
     }
 
-    fn disk(&self) -> (StoreState, u64, u64) {
-        let Some(Home { folder, .. }) = self.folder.as_deref() else { return (StoreState::Missing, 0, 0) };
+    fn disk(&self) -> Disk {
+        match &self.folder {
+            Some(folder) => folder.call(Self::ask).unwrap_or((StoreState::Unresponsive, 0, 0)),
+            None if self.local_path().is_some() => (StoreState::Missing, 0, 0),
+            None => (StoreState::Ok, 0, 0),
+        }
+    }
+
+    fn ask(Home { folder, .. }: &Home) -> Disk {
         let (Ok(stat), Ok(disk)) = (fs::fstat(folder), fs::fstatvfs(folder)) else {
             return (StoreState::Failed, 0, 0);
         };

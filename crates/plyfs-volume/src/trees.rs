@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use plyfs_core::{Access, Ply};
 use plyfs_crypto::Fingerprint;
-use plyfs_objects::store::{Cached, Url};
+use plyfs_objects::store::{Cached, Name, Url};
 use plyfs_objects::{Objects, Options, Store};
 
 use crate::heads::Heads;
 use crate::places::Places;
 use crate::remote::Remote;
 use crate::remotes::Purpose;
+use crate::watchdog::{self, PATIENCE};
 use crate::{Error, Result};
 
 /// How a volume's object stores are used. By default nothing is kept on the local disk.
@@ -38,8 +41,10 @@ pub(crate) struct Trees {
     failures: Mutex<BTreeMap<String, Error>>,
     /// The damage that made a lone store go on from an earlier state.
     pub(crate) salvaged: OnceLock<String>,
-    /// Held while one is opened. True once all are closed.
-    closed: Mutex<bool>,
+    /// Each is held while the tree of that name is opened.
+    opening: Mutex<BTreeMap<String, Arc<Mutex<()>>>>,
+    /// It is set under the lock on `open`.
+    closed: AtomicBool,
 }
 
 impl Trees {
@@ -56,8 +61,13 @@ impl Trees {
         self.failures.lock().values().cloned().collect()
     }
 
-    pub(crate) fn unsent(&self) -> u64 {
-        self.open.lock().values().map(|(_, tree)| tree.status().unsent).sum()
+    /// The trees that are open and `wanted`. Asking one whose disk hangs may hang too.
+    fn some(&self, wanted: impl Fn(&str) -> bool) -> Vec<(Fingerprint, Arc<Objects>)> {
+        self.open.lock().iter().filter(|(name, _)| wanted(name)).map(|(_, open)| open.clone()).collect()
+    }
+
+    pub(crate) fn unsent(&self, wanted: impl Fn(&str) -> bool) -> u64 {
+        self.some(wanted).iter().map(|(_, tree)| tree.status().unsent).sum()
     }
 
     /// The tree of the store `name`. If it is not `alone`, a group can do without it.
@@ -72,14 +82,22 @@ impl Trees {
             return Ok(tree);
         }
         if !alone {
-            places.visit(name, url, Purpose::Look)?;
+            let (remote, _) = places.visit(name, url, Purpose::Look)?;
+            // A frozen disk still reads. Loading a tree may rightly take long, so it has no deadline of its own.
+            if access == Access::Write && url.local_path().is_some() {
+                remote
+                    .store
+                    .delete(&Name(rand::random()))
+                    .map_err(|error| remote.failed("write to", &error))?;
+            }
         }
         if let Some(tree) = self.get(name).filter(|tree| tree.settle().is_ok()) {
             return Ok(tree);
         }
-        let closed = self.closed.lock();
-        if *closed {
-            return Err(Error::refused("the volume is closed", "open it again"));
+        let opening = self.opening.lock().entry(name.into()).or_default().clone();
+        let (_opening, closed) = (opening.lock(), || Error::refused("the volume is closed", "open it again"));
+        if self.closed.load(Ordering::Relaxed) {
+            return Err(closed());
         }
         self.disconnect(name);
         let open = |remote: Remote| match self.open_tree(&remote, access, alone) {
@@ -89,7 +107,12 @@ impl Trees {
         let opened = places.remote(name, url, Purpose::Use).and_then(open);
         let (key, tree) =
             opened.inspect_err(|error| _ = self.failures.lock().insert(name.into(), error.clone()))?;
-        self.open.lock().insert(name.into(), (key, tree.clone()));
+        let mut open = self.open.lock();
+        if self.closed.load(Ordering::Relaxed) {
+            drop(open);
+            return Err(closed());
+        }
+        open.insert(name.into(), (key, tree.clone()));
         Ok(tree)
     }
 
@@ -119,33 +142,44 @@ impl Trees {
     pub(crate) fn disconnect(&self, name: &str) {
         self.failures.lock().remove(name);
         let tree = self.open.lock().remove(name);
-        tree.into_iter().for_each(|(_, tree)| abandon(tree));
+        tree.into_iter().for_each(|(_, tree)| abandon(tree, PATIENCE));
     }
 
-    /// Closes all, and fails if one fails that the volume `needs`.
-    pub(crate) fn close(&self, needs: impl Fn(&str) -> bool) -> plyfs_core::Result<()> {
-        *self.closed.lock() = true;
-        let open = self.open.lock().clone();
-        let close = |(name, (_, tree)): (String, (_, Arc<Objects>))| match needs(&name) {
-            true => tree.close(),
-            false => {
-                abandon(tree);
+    /// Closes all. `patience` gives how long to wait for a store that the volume can do without, and `None` for any
+    /// other, whose failure is returned.
+    pub(crate) fn close(&self, patience: impl Fn(&str) -> Option<Duration>) -> plyfs_core::Result<()> {
+        let open = {
+            let open = self.open.lock();
+            self.closed.store(true, Ordering::Relaxed);
+            open.clone()
+        };
+        let close = |(name, (_, tree)): (String, (_, Arc<Objects>))| match patience(&name) {
+            None => tree.close(),
+            Some(patience) => {
+                abandon(tree, patience);
                 Ok(())
             }
         };
         open.into_iter().map(close).fold(Ok(()), Result::and)
     }
 
-    pub(crate) fn remember(&self) -> Result<()> {
+    pub(crate) fn remembers(&self) -> bool {
+        self.heads.is_some()
+    }
+
+    pub(crate) fn remember(&self, wanted: impl Fn(&str) -> bool) -> Result<()> {
         let Some(heads) = &self.heads else { return Ok(()) };
-        let now: Vec<_> = self.open.lock().values().map(|(key, tree)| (*key, tree.status().head)).collect();
+        let now: Vec<_> = self.some(wanted).iter().map(|(key, tree)| (*key, tree.status().head)).collect();
         heads.update(&now)
     }
 }
 
 /// Closes a tree, but does not wait for a store that is in trouble.
-fn abandon(tree: Arc<Objects>) {
-    let is_well = tree.status().trouble.is_none();
-    let close = move || tree.close().unwrap_or_else(|error| log::warn!("a store was not closed: {error}"));
-    if is_well { close() } else { drop(std::thread::Builder::new().spawn(close)) }
+fn abandon(tree: Arc<Objects>, patience: Duration) {
+    watchdog::aside(patience, move || {
+        let is_well = tree.status().trouble.is_none();
+        let close =
+            move || tree.close().unwrap_or_else(|error| log::warn!("a store was not closed: {error}"));
+        if is_well { close() } else { drop(std::thread::Builder::new().spawn(close)) }
+    });
 }

@@ -56,7 +56,7 @@ impl Volume {
     /// Reads the volume file in a folder that is already open because a mount covers its absolute `path`.
     #[doc(hidden)]
     pub fn open_covered(folder: OwnedFd, path: PathBuf) -> Result<Self> {
-        Self::read(Home { folder, path, kernel: None })
+        Self::read(Home::new(folder, path, None))
     }
 
     fn read(home: Home) -> Result<Self> {

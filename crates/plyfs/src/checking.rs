@@ -54,7 +54,8 @@ pub struct Standing {
 impl Standing {
     pub fn line(&self, ply: &Assembly) -> String {
         if self.is_resyncing.load(Ordering::Relaxed) {
-            copied_line(ply.copied())
+            let copied = ply.copied();
+            copied_line(copied.done, copied.total)
         } else {
             format!("checking: {}", self.checked.amount())
         }

@@ -4,6 +4,7 @@ mod checking;
 mod commands;
 mod control;
 mod daemon;
+mod deadline;
 mod failure;
 mod folders;
 mod heap;

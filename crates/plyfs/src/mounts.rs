@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
 
 use crate::control::Client;
+use crate::deadline::briefly;
 use crate::failure::{Context, Failure, Result};
 use crate::folders::resolve;
 use crate::output::{note, quoted};
@@ -92,7 +93,9 @@ pub fn at(path: &Path) -> Result<Option<Mounted>> {
 /// The innermost mount that `place` is in, or else that of the volume at this path or URL.
 pub fn meant(place: &Path) -> Result<Option<Mounted>> {
     let url = parse_url(place)?.map(|url| url.to_string().into());
-    let (path, all) = (url.unwrap_or_else(|| resolve(place).unwrap_or_default()), all()?);
+    let (given, all) = (std::path::absolute(place).unwrap_or_default(), all()?);
+    let own = given.clone();
+    let path = url.or_else(|| briefly(move || resolve(&own).unwrap_or_default())).unwrap_or(given);
     let around = all.iter().filter(|mounted| path.starts_with(&mounted.mountpoint));
     let found = around.max_by_key(|mounted| mounted.mountpoint.as_os_str().len());
     Ok(found.or_else(|| all.iter().rfind(|mounted| mounted.volume == path)).cloned())
@@ -136,10 +139,13 @@ impl Mounted {
         match Client::connect(&self.device, self.owner) {
             Ok(Some(client)) => State::Live(client),
             // Unlike stat, statfs is never answered from a cache.
-            Ok(None) if !self.covered => match rustix::fs::statfs(&self.mountpoint) {
-                Err(Errno::NOTCONN | Errno::CONNABORTED) => State::Dead,
-                _ => State::Unreachable,
-            },
+            Ok(None) if !self.covered => {
+                let mountpoint = self.mountpoint.clone();
+                match briefly(move || rustix::fs::statfs(&mountpoint)) {
+                    Some(Err(Errno::NOTCONN | Errno::CONNABORTED)) => State::Dead,
+                    _ => State::Unreachable,
+                }
+            }
             _ => State::Unreachable,
         }
     }

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use data_encoding::BASE64;
 use serde::Serialize;
@@ -51,6 +52,16 @@ pub fn size(bytes: u64) -> String {
     let power = bytes.ilog2() / 10;
     let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
     format!("{:.1} {unit}", bytes as f64 / (1u64 << (10 * power)) as f64)
+}
+
+/// A time in seconds since 1970, as RFC 3339 writes it, which it can up to the year 9999.
+pub fn date(seconds: i64) -> String {
+    match u64::try_from(seconds) {
+        Ok(seconds @ ..253_402_300_800) => {
+            humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
+        }
+        _ => format!("@{seconds}"),
+    }
 }
 
 /// Reads a size such as `100M`, `1.5 GiB` or `4096`. Each unit is 1024 of the one before.

@@ -82,11 +82,23 @@ pub fn aside<T>(print: impl FnOnce() -> T) -> T {
     print()
 }
 
-/// Runs `work`, and meanwhile shows how much the stores that are catching up have been given.
-pub fn copying<T>(copied: impl Fn() -> u64 + Send, work: impl FnOnce() -> T) -> T {
-    showing(move || copied_line(copied()), work)
+/// Runs `work`, and meanwhile shows how far the resyncs have got.
+pub fn copying<T>(copied: impl Fn() -> plyfs_volume::Progress + Send, work: impl FnOnce() -> T) -> T {
+    let line = move || {
+        let progress = copied();
+        copied_line(progress.done, progress.total)
+    };
+    showing(line, work)
 }
 
-pub fn copied_line(bytes: u64) -> String {
-    format!("copying: {}", size(bytes))
+pub fn copied_line(done: u64, total: u64) -> String {
+    format!("copying: {}", part(done, total))
+}
+
+/// Such as `1.0 MiB of 4.0 MiB, 25%`. A total of 0 is not known.
+pub fn part(done: u64, total: u64) -> String {
+    match (u128::from(done.min(total)) * 100).checked_div(total.into()) {
+        Some(percent) => format!("{} of {}, {percent}%", size(done), size(total)),
+        None => size(done),
+    }
 }

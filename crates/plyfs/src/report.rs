@@ -1,11 +1,14 @@
 //! What a daemon says of itself. These are the fields of `status --json` and `stats --json`, so they only ever grow.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::PathBuf;
 
-use plyfs_volume::{Assembly, Condition, Figures, Layer, LayerKind, MemberHealth, Store};
+use plyfs_volume::{Assembly, Condition, Figures, Layer, LayerKind, MemberHealth, Store, StoreState};
 use serde::{Deserialize, Serialize};
 
-use crate::output::{size, tell};
+use crate::output::{count, date, tell};
+use crate::progress::part;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Live {
@@ -38,6 +41,8 @@ pub struct PlyReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<LagReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub differences: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub store: Option<StoreReport>,
     pub over: Vec<PlyReport>,
 }
@@ -50,6 +55,8 @@ pub struct StoreReport {
     pub available_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objects: Option<ObjectsReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_client: Option<String>,
 }
 
 /// The tree in an object store.
@@ -69,6 +76,26 @@ pub struct LagReport {
     pub condition: String,
     pub reason: String,
     pub copied_bytes: u64,
+    /// In seconds since 1970.
+    pub last_current: Option<i64>,
+    pub resync: Option<ResyncReport>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct ResyncReport {
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+impl Live {
+    /// The name of the ply that the user means by `word`.
+    pub fn ply_called(&self, word: &OsStr) -> plyfs_volume::Result<String> {
+        let plies = self.stack.all();
+        let names: Vec<_> = plies.iter().map(|ply| &*ply.name).collect();
+        let stores =
+            plies.iter().filter_map(|ply| Some((&*ply.name, PathBuf::from(&ply.store.as_ref()?.path))));
+        plyfs_volume::ply_called(word, &self.id, &names, &stores.collect::<Vec<_>>())
+    }
 }
 
 impl LagReport {
@@ -78,26 +105,63 @@ impl LagReport {
             Condition::Stale => "stale",
             Condition::CatchingUp => "catching-up",
             Condition::Diverged => "diverged",
+            Condition::Ejected => "ejected",
             _ => "failed",
         };
-        Self { condition: condition.into(), reason: health.reason.clone(), copied_bytes: health.copied }
+        let progress = health.progress.filter(|_| health.condition == Condition::CatchingUp);
+        Self {
+            condition: condition.into(),
+            reason: health.reason.clone(),
+            copied_bytes: health.copied,
+            last_current: health.last_current.map(|time| time.seconds),
+            resync: progress
+                .map(|progress| ResyncReport { done_bytes: progress.done, total_bytes: progress.total }),
+        }
     }
 
     /// Such as `stale (it has missed changes)`.
     pub fn text(&self) -> String {
-        match self.condition.as_str() {
-            "catching-up" if self.copied_bytes == 0 => "catching up".into(),
-            "catching-up" => format!("catching up ({} copied)", size(self.copied_bytes)),
-            "diverged" => format!("diverged ({}; unmount, and run `plyfs store prefer`)", self.reason),
-            condition => format!("{condition} ({})", self.reason),
-        }
+        let state = match (self.condition.as_str(), &self.resync) {
+            ("catching-up", Some(resync)) if resync.total_bytes > 0 => {
+                format!("being resynced ({})", part(resync.done_bytes, resync.total_bytes))
+            }
+            ("catching-up", _) if self.copied_bytes == 0 => "being resynced".into(),
+            ("catching-up", _) => format!("being resynced ({} copied)", part(self.copied_bytes, 0)),
+            (condition, _) => format!("{condition} ({})", self.reason),
+        };
+        state + &self.last_current.map(|time| format!("; last current {}", date(time))).unwrap_or_default()
     }
+}
+
+/// What is asked of an assembly once for the whole report.
+struct Facts<'a> {
+    assembly: &'a Assembly,
+    stores: Vec<Store>,
+    lagging: BTreeMap<String, MemberHealth>,
+    differences: BTreeMap<String, u64>,
 }
 
 impl PlyReport {
     /// The whole stack.
     pub fn of(assembly: &Assembly) -> Self {
-        Self::new(assembly.stack().top(), &assembly.stores(), &assembly.lagging())
+        let (lagging, differences) = (assembly.lagging(), assembly.differences());
+        Self::new(
+            assembly.stack().top(),
+            &Facts { assembly, stores: assembly.stores(), lagging, differences },
+        )
+    }
+
+    /// This ply and all under it, parents first.
+    pub fn all(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.over.iter().flat_map(Self::all)).collect()
+    }
+
+    /// Whether every store is there, current, and like its copies.
+    pub fn is_healthy(&self) -> bool {
+        let is_usable = |store: &StoreReport| ["ok", "full", "read-only"].contains(&&*store.health);
+        self.all()
+            .iter()
+            .all(|ply| ply.lag.is_none() && ply.differences.is_none() && ply.store.iter().all(is_usable))
     }
 
     pub fn warn(&self) {
@@ -115,19 +179,41 @@ impl PlyReport {
         vec![format!("`{}`{place} is {}", self.name, lag.text().replacen("failed", "out of use", 1))]
     }
 
-    /// What to do about a store that is missing or has failed, if there is one.
+    /// What to do about a store that is missing, has failed or has diverged, if there is one.
     pub fn advice(&self) -> Option<&'static str> {
         match self.lag.as_ref().map(|lag| lag.condition.as_str()) {
             Some("missing" | "failed") => {
-                Some("it catches up once it is back; if it is lost, run `plyfs store replace`")
+                Some("it is resynced once it is back; if it is lost, run `plyfs store replace`")
             }
+            Some("diverged") => Some(
+                "a writable mount or `plyfs check --repair` merges the copies of a mirror; other stores take `plyfs store prefer`",
+            ),
             _ => self.over.iter().find_map(Self::advice),
         }
     }
 
-    /// A line for each object store that cannot keep a second writer out, and for each that is in trouble.
+    /// A line for each thing that is amiss with a store, beyond its not being current.
     pub fn cautions(&self) -> Vec<String> {
         let mut lines: Vec<_> = self.over.iter().flat_map(Self::cautions).collect();
+        let name = &self.name;
+        lines.extend(self.differences.map(|number| {
+            format!(
+                "`{name}` differs from the other copies in {}: it is damaged, or was changed from outside; \
+                 run `plyfs check --repair`",
+                count(number, "place", "places")
+            )
+        }));
+        if let Some(StoreReport { path, health, sync_client, .. }) = &self.store {
+            lines.extend(
+                (health == StoreState::Unresponsive.name()).then(|| format!("{path} does not answer")),
+            );
+            lines.extend(sync_client.iter().map(|client| {
+                format!(
+                    "{client} syncs {path}, which is one copy of a mirror, so deleted files may come back; \
+                     move `{name}` elsewhere, or to a packed: store, with `plyfs store replace`"
+                )
+            }));
+        }
         if let Some(StoreReport { path, objects: Some(objects), .. }) = &self.store {
             let advisory = "cannot keep a second writer out, so the lease is only advisory: write from one machine at a time";
             lines.extend(objects.advisory_lease.then(|| format!("{path} {advisory}")));
@@ -136,7 +222,8 @@ impl PlyReport {
         lines
     }
 
-    fn new(layer: &Layer, stores: &[Store], lagging: &BTreeMap<String, MemberHealth>) -> Self {
+    fn new(layer: &Layer, facts: &Facts<'_>) -> Self {
+        let Facts { assembly, stores, lagging, differences } = facts;
         let lag = lagging.get(&layer.name).map(LagReport::new);
         let parity = if let LayerKind::Erasure { parity, .. } = layer.kind { Some(parity) } else { None };
         let (cipher, names) = match layer.kind {
@@ -150,7 +237,7 @@ impl PlyReport {
                 path,
                 health: lag
                     .as_ref()
-                    .filter(|_| health.state == plyfs_volume::StoreState::Ok)
+                    .filter(|_| matches!(health.state, StoreState::Ok | StoreState::Unresponsive))
                     .map_or(health.state.name(), |lag| &lag.condition)
                     .into(),
                 total_bytes: health.total,
@@ -163,9 +250,10 @@ impl PlyReport {
                     advisory_lease: tree.advisory,
                     trouble: tree.trouble,
                 }),
+                sync_client: assembly.sync_client(&layer.name).map(Into::into),
             }
         });
-        let over = layer.over.iter().map(|child| Self::new(child, stores, lagging)).collect();
+        let over = layer.over.iter().map(|child| Self::new(child, facts)).collect();
         Self {
             name: layer.name.clone(),
             kind: layer.kind.name().into(),
@@ -173,6 +261,7 @@ impl PlyReport {
             names,
             parity,
             lag,
+            differences: differences.get(&layer.name).copied(),
             store,
             over,
         }

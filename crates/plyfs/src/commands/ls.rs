@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use plyfs_core::{Access, Attr, Error, Finding, Found, Kind};
@@ -14,10 +13,7 @@ use crate::offline::located::Located;
 use crate::offline::media::{Media, media_type};
 use crate::offline::walk::{Place, Visitor, walk};
 use crate::opening::OpenArgs;
-use crate::output::{count, print, print_json, put_name, quoted, shown, tell};
-
-/// The seconds from 1970 to the year 10000, which RFC 3339 cannot write.
-const CALENDAR: std::ops::Range<i64> = 0..253_402_300_800;
+use crate::output::{count, date, print, print_json, put_name, quoted, shown, tell};
 
 #[derive(clap::Args)]
 pub struct Ls {
@@ -131,11 +127,7 @@ fn spelling(kind: Kind) -> (char, &'static str) {
 impl Entry {
     fn long(&self) -> String {
         let Attr { kind, mode, links, owner, size, mtime, .. } = self.attr;
-        let time = if CALENDAR.contains(&mtime.seconds) {
-            humantime::format_rfc3339_seconds(SystemTime::from(mtime)).to_string()
-        } else {
-            format!("@{}", mtime.seconds)
-        };
+        let time = date(mtime.seconds);
         let (letter, uid, gid, path) = (spelling(kind).0, owner.uid, owner.gid, shown(&self.path));
         let target = self.target.as_ref().map(|target| format!(" -> {}", shown(target))).unwrap_or_default();
         let media = self.media_type.unwrap_or("-");

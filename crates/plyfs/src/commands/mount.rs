@@ -218,7 +218,7 @@ impl Mount {
         &self,
         dir: &Path,
         own: Option<&Path>,
-        folders: impl Iterator<Item = &'a Path>,
+        mut folders: impl Iterator<Item = &'a Path>,
     ) -> Result<(Made, PathBuf)> {
         if let Some(mounted) = mounts::clear_dead(dir)? {
             return Err(mounted.in_the_way("mount there"));
@@ -230,11 +230,8 @@ impl Mount {
         let mut entries = dir.read_dir().or_fail(&what, hint)?.flatten().map(|entry| entry.file_name());
         if Some(&*dir) != own {
             // The daemon would be serving its own store, and wait for itself.
-            if let Some(folder) = folders
-                .map(|folder| resolve(folder).unwrap_or(folder.into()))
-                .find(|folder| is_within(&dir, folder) || is_within(folder, &dir))
-            {
-                let how = if is_within(&dir, &folder) { "is inside" } else { "contains" };
+            if let Some(folder) = folders.find(|folder| is_within(&dir, folder) || is_within(folder, &dir)) {
+                let how = if is_within(&dir, folder) { "is inside" } else { "contains" };
                 return Err(Failure::new(format!("{what}: it {how} the store {}", folder.display()), hint));
             }
             let may_hide = self.has_option("nonempty");

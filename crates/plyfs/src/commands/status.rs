@@ -7,9 +7,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::control::{PATIENCE, Reply, Request};
-use crate::failure::Result;
+use crate::deadline::briefly;
+use crate::failure::{Failure, Result};
 use crate::mounts::{self, Mounted, State};
-use crate::output::{escape, print, print_json, put_name, quoted, size, tree};
+use crate::output::{count, escape, print, print_json, put_name, quoted, size, tree};
 use crate::report::{Live, PlyReport};
 
 #[derive(clap::Args)]
@@ -27,6 +28,9 @@ struct MountReport {
     mountpoint: PathBuf,
     #[serde(skip)]
     volume: PathBuf,
+    /// Whether its daemon would let this user in.
+    #[serde(skip)]
+    is_own: bool,
     state: Condition,
     read_only: bool,
     #[serde(flatten)]
@@ -49,7 +53,8 @@ impl Status {
                 Some(mounted) => vec![mounted],
                 // Only now, since nothing is asked of a mount, which may hang.
                 None => {
-                    let volume = Volume::open(dir).ok().filter(Volume::is_kernel);
+                    let own = dir.clone();
+                    let volume = briefly(move || Volume::open(&own).ok()).flatten().filter(Volume::is_kernel);
                     return super::kernel::status(
                         &volume.ok_or_else(|| mounts::not_a_mount(dir))?,
                         self.json,
@@ -57,11 +62,32 @@ impl Status {
                 }
             },
         };
-        let reports = chosen.iter().map(MountReport::new);
-        if self.json {
-            return print_json(&json!({ "mounts": reports.map(|report| report.json()).collect::<Vec<_>>() }));
+        // All at once, since each may take seconds.
+        let reports: Vec<_> = std::thread::scope(|scope| {
+            let start =
+                |mounted| std::thread::Builder::new().spawn_scoped(scope, move || MountReport::new(mounted));
+            let threads: Vec<_> = chosen.iter().map(start).collect();
+            let asked = threads.into_iter().map(|thread| thread.ok()?.join().ok());
+            asked
+                .zip(&chosen)
+                .map(|(report, mounted)| report.unwrap_or_else(|| MountReport::new(mounted)))
+                .collect()
+        });
+        self.show(&reports)?;
+        let troubles: Vec<_> = reports.iter().filter_map(MountReport::trouble).collect();
+        if troubles.is_empty() {
+            return Ok(());
         }
-        let mut lines = reports.map(|report| report.lines()).collect::<Vec<_>>().join(&String::new());
+        Err(Failure::degraded(troubles.join("; "), "the report of `plyfs status` says why, and what to do"))
+    }
+
+    fn show(&self, reports: &[MountReport]) -> Result {
+        if self.json {
+            return print_json(
+                &json!({ "mounts": reports.iter().map(MountReport::json).collect::<Vec<_>>() }),
+            );
+        }
+        let mut lines = reports.iter().map(MountReport::lines).collect::<Vec<_>>().join(&String::new());
         if lines.is_empty() {
             lines.push("nothing is mounted".into());
         }
@@ -80,7 +106,18 @@ impl MountReport {
             State::Unreachable => (Condition::Unreachable, None),
         };
         let (mountpoint, volume) = (mounted.mountpoint.clone(), mounted.volume.clone());
-        Self { mountpoint, volume, state, read_only: mounted.read_only, live }
+        let is_own = [0, mounted.owner].contains(&rustix::process::geteuid().as_raw());
+        Self { mountpoint, volume, is_own, state, read_only: mounted.read_only, live }
+    }
+
+    /// Why the mount is not as safe as it should be, if it is not.
+    fn trouble(&self) -> Option<String> {
+        let what = match (&self.state, &self.live) {
+            (_, Some(live)) => (!live.stack.is_healthy()).then_some("has a store that is not healthy"),
+            (Condition::Dead, _) => Some("is dead"),
+            _ => self.is_own.then_some("does not answer"),
+        };
+        Some(format!("{} {}", self.mountpoint.display(), what?))
     }
 
     fn json(&self) -> Value {
@@ -136,5 +173,6 @@ fn describe(ply: &PlyReport) -> String {
     } else {
         facts.extend(ply.lag.as_ref().map(|lag| lag.condition.clone()));
     }
+    facts.extend(ply.differences.map(|number| count(number, "difference", "differences")));
     format!("{}: {}", ply.name, facts.join(", "))
 }

@@ -1,18 +1,19 @@
 //! `plyfs store`. On a mounted volume the daemon does the work, and goes on if this command is interrupted.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use plyfs_volume::{Access, Sharing, Volume, parse_url};
 
-use crate::control::{PATIENCE, Reply, Request, StoreChange};
+use crate::control::{Client, PATIENCE, Reply, Request, StoreChange};
 use crate::failure::{Context, Failure, Result};
 use crate::folders::{Made, local, resolve_partly};
 use crate::mounts::{self, Mounted};
 use crate::offline::stored;
-use crate::opening::{self, OpenArgs, Opening, mend_pointers, unlock};
+use crate::opening::{self, OpenArgs, Opening, mend_pointers, unlock, warn_of_stores};
 use crate::output::{count, note, tell};
 use crate::progress::{copied_line, copying};
+use crate::report::{Live, PlyReport};
 
 #[derive(clap::Subcommand)]
 pub enum Store {
@@ -42,7 +43,23 @@ pub enum Store {
         /// The copy, by name, path or URL
         old: OsString,
     },
-    /// Settle stores that were changed apart, and keep both versions
+    /// Bring one copy of a mirror up to date, and let go of it so that its disk can be unplugged
+    Eject {
+        #[command(flatten)]
+        on: Target,
+        /// The copy, by name, path or URL
+        store: OsString,
+    },
+    /// Record that a store is now found at another path; nothing is copied
+    Move {
+        #[command(flatten)]
+        on: Target,
+        /// The store, by name or by its former path or URL
+        store: OsString,
+        /// Where it is now
+        path: PathBuf,
+    },
+    /// Accept a stale store for good, or say which of several that have diverged wins
     Prefer {
         #[command(flatten)]
         on: Target,
@@ -53,48 +70,93 @@ pub enum Store {
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The folder that holds plyfs.toml, or the URL of a store; it may be mounted, except for `prefer`
+    /// The folder that holds plyfs.toml, the URL of a store, or where the volume is mounted; for `prefer` it must not be
     volume: PathBuf,
     #[command(flatten)]
     secret: OpenArgs,
 }
 
 impl Store {
-    pub fn run(self) -> Result {
-        match self {
-            Self::Add { on, new, beside } => on.change(|volume| {
-                let beside = beside.map(|store| volume.ply_called(&store)).transpose()?;
-                Ok(StoreChange::Add { new: absolute(&new)?, beside })
-            }),
-            Self::Replace { on, old, new } => on.change(|volume| {
-                let new = absolute(&new)?;
-                match volume.ply_called(&old) {
-                    Ok(old) => Ok(StoreChange::Replace { old, new }),
-                    // An interrupted run may have taken OLD out of the stack, and have left NEW to be filled.
-                    Err(error) => {
-                        let rest = StoreChange::Add { new, beside: None };
-                        if !volume.check_change(&rest.clone().into()).is_ok_and(|resumes| resumes) {
-                            return Err(error.into());
-                        }
-                        note(error.to_string());
-                        Ok(rest)
-                    }
-                }
-            }),
-            Self::Remove { on, old } => {
-                let volume = opening::reach(&on.volume, &on.secret)?;
-                if volume.ply_called(&old).is_err() && volume.is_former_store(old.as_ref()) {
-                    let unlocked = unlock(&volume, &on.secret)?;
-                    mend_pointers(&unlocked);
-                    unlocked.release(old.as_ref())?;
-                    note(format!("{} is no longer a store", old.display()));
+    pub fn run(mut self) -> Result {
+        if let Some(mut daemon) = mounts::at(&self.target().volume)?.and_then(Daemon::of) {
+            match self.describe(&|word| daemon.live.ply_called(word)) {
+                Ok(Some(change)) if !changes_ways_in(&change, &daemon.live.stack)? => {
+                    refuse_inside(&daemon.mounted, &change)?;
+                    let _made = make_folder(&change)?;
+                    tell_outcome(&change, &daemon.ask(&change)?);
                     return Ok(());
                 }
-                on.change(|volume| Ok(StoreChange::Remove { old: volume.ply_called(&old)? }))
+                // Mounted over itself, the volume has that path already, and the mount table has it only as text.
+                _ if daemon.mounted.volume == Path::new(&*daemon.mounted.mountpoint.to_string_lossy()) => {}
+                _ => self.target().volume = daemon.mounted.volume,
             }
-            Self::Prefer { on, store } => on.prefer(&store),
+        }
+        match &self {
+            Self::Prefer { on, store } => on.prefer(store),
+            Self::Remove { on, old } if on.release_former(old)? => Ok(()),
+            Self::Add { on, .. }
+            | Self::Replace { on, .. }
+            | Self::Remove { on, .. }
+            | Self::Eject { on, .. }
+            | Self::Move { on, .. } => on.change(|volume| self.describe_in(volume)),
         }
     }
+
+    fn target(&mut self) -> &mut Target {
+        let (Self::Add { on, .. }
+        | Self::Replace { on, .. }
+        | Self::Remove { on, .. }
+        | Self::Eject { on, .. }
+        | Self::Move { on, .. }
+        | Self::Prefer { on, .. }) = self;
+        on
+    }
+
+    /// `None` for `prefer`, which is no change of a stack in use.
+    fn describe(
+        &self,
+        called: &dyn Fn(&OsStr) -> plyfs_volume::Result<String>,
+    ) -> Result<Option<StoreChange>> {
+        Ok(Some(match self {
+            Self::Add { new, beside, .. } => {
+                StoreChange::Add { beside: beside.as_deref().map(called).transpose()?, new: absolute(new)? }
+            }
+            Self::Replace { old, new, .. } => StoreChange::Replace { new: absolute(new)?, old: called(old)? },
+            Self::Remove { old, .. } => StoreChange::Remove { old: called(old)? },
+            Self::Eject { store, .. } => StoreChange::Eject { store: called(store)? },
+            Self::Move { store, path, .. } => {
+                StoreChange::Move { store: called(store)?, to: absolute(path)? }
+            }
+            Self::Prefer { .. } => return Ok(None),
+        }))
+    }
+
+    fn describe_in(&self, volume: &Volume) -> Result<StoreChange> {
+        let failure = match self.describe(&|word| volume.ply_called(word)) {
+            Ok(change) => return Ok(change.expect("`prefer` does not come here")),
+            Err(failure) => failure,
+        };
+        // An interrupted run may have taken OLD out of the stack, and have left NEW to be filled.
+        let Self::Replace { new, .. } = self else { return Err(failure) };
+        let rest = StoreChange::Add { new: absolute(new)?, beside: None };
+        if !volume.check_change(&rest.clone().into()).is_ok_and(|resumes| resumes) {
+            return Err(failure);
+        }
+        note(failure.message);
+        Ok(rest)
+    }
+}
+
+/// Whether an object store comes or goes. Its pointers take the secret, which a daemon does not keep.
+fn changes_ways_in(change: &StoreChange, stack: &PlyReport) -> Result<bool> {
+    let drops_objects = match change {
+        StoreChange::Replace { old, .. } | StoreChange::Remove { old } => {
+            let dropped = stack.all().into_iter().filter(|ply| ply.name == *old);
+            dropped.flat_map(PlyReport::all).any(|ply| ply.kind == "objects")
+        }
+        _ => false,
+    };
+    Ok(drops_objects || change.new_store().map(parse_url).transpose()?.flatten().is_some())
 }
 
 fn absolute(path: &Path) -> Result<PathBuf> {
@@ -105,6 +167,19 @@ fn absolute(path: &Path) -> Result<PathBuf> {
 }
 
 impl Target {
+    /// Finishes dropping `old`, if the stack no longer has it. Says whether that was so.
+    fn release_former(&self, old: &OsStr) -> Result<bool> {
+        let volume = opening::reach(&self.volume, &self.secret)?;
+        if volume.ply_called(old).is_ok() || !volume.is_former_store(old.as_ref()) {
+            return Ok(false);
+        }
+        let unlocked = unlock(&volume, &self.secret)?;
+        mend_pointers(&unlocked);
+        unlocked.release(old.as_ref())?;
+        note(format!("{} is no longer a store", old.display()));
+        Ok(true)
+    }
+
     fn change(&self, describe: impl FnOnce(&Volume) -> Result<StoreChange>) -> Result {
         let (volume, worker) =
             match Opening::try_begin(&self.volume, &self.secret, Access::Write, Sharing::Alone)? {
@@ -115,22 +190,30 @@ impl Target {
         worker.as_ref().err().map_or(Ok(()), |mounted| refuse_inside(mounted, &change))?;
         let _made = prepare(&volume, &change)?;
         let unlocked = unlock(&volume, &self.secret)?;
-        let new = change.new_store().map(Path::to_owned);
-        let dropped = match worker {
-            Ok(claim) => {
+        let dropped = match (worker, &change) {
+            (Ok(claim), StoreChange::Move { store, to }) => {
+                claim.move_store(&unlocked, store, to)?;
+                Vec::new()
+            }
+            (Ok(claim), _) => {
                 let ply = claim.assemble(&unlocked)?;
-                let dropped = copying(|| ply.copied(), || ply.change(&change.into()))?;
+                let dropped = copying(|| ply.copied(), || ply.change(&change.clone().into()))?;
+                warn_after(&change, PlyReport::of(&ply));
                 stored(ply.close())?;
                 dropped
             }
-            Err(mounted) => ask(&mounted, &volume, change)?,
+            (Err(mounted), _) => {
+                let daemon = Daemon::of(mounted.clone()).filter(|daemon| daemon.live.id == volume.id());
+                daemon.ok_or_else(|| mounted.in_the_way("change the stores"))?.ask(&change)?
+            }
         };
-        mend_pointers(&unlocked);
-        if let Some(new) = new {
-            note(format!("{} is now a store of the volume, and up to date", new.display()));
+        tell_outcome(&change, &dropped);
+        // An ejected store must not be visited again.
+        if matches!(change, StoreChange::Eject { .. }) {
+            return Ok(());
         }
+        mend_pointers(&unlocked);
         for path in dropped {
-            note(format!("{} is no longer a store; what it holds is left for you to delete", path.display()));
             if parse_url(&path)?.is_some()
                 && let Err(error) = unlocked.release(&path)
             {
@@ -156,6 +239,7 @@ impl Target {
         }
         let ply = claim.assemble(&unlocked)?;
         let caught_up = copying(|| ply.copied(), || ply.catch_up());
+        warn_of_stores(&ply);
         stored(ply.close())?;
         Ok(caught_up?)
     }
@@ -169,12 +253,47 @@ fn prepare(volume: &Volume, change: &StoreChange) -> Result<Option<Made>> {
         note(format!("{} is a store of this volume already, and will be brought up to date", new.display()));
         return Ok(None);
     }
-    local(new)?.map(|folder| Made::ensure(&folder)).transpose()
+    make_folder(change)
+}
+
+fn make_folder(change: &StoreChange) -> Result<Option<Made>> {
+    change.new_store().map(local).transpose()?.flatten().map(|folder| Made::ensure(&folder)).transpose()
+}
+
+fn tell_outcome(change: &StoreChange, dropped: &[PathBuf]) {
+    match change {
+        StoreChange::Add { new, .. } | StoreChange::Replace { new, .. } => {
+            note(format!("{} is now a store of the volume, and up to date", new.display()));
+        }
+        // Its path is another store's too.
+        StoreChange::Remove { old } if dropped.is_empty() => note(format!("`{old}` is no longer a store")),
+        StoreChange::Remove { .. } => {}
+        StoreChange::Eject { store } => {
+            note(format!("`{store}` is ejected; its disk may be unmounted and unplugged"))
+        }
+        StoreChange::Move { store, to } => note(format!("`{store}` is now looked for at {}", to.display())),
+    }
+    for path in dropped {
+        note(format!("{} is no longer a store; what it holds is left for you to delete", path.display()));
+    }
+}
+
+/// Warns of the stores as they are now, but not of the one that the user has just ejected.
+fn warn_after(change: &StoreChange, mut stack: PlyReport) {
+    fn leave_out(ply: &mut PlyReport, name: &str) {
+        ply.over.retain(|child| child.name != name);
+        ply.over.iter_mut().for_each(|child| leave_out(child, name));
+    }
+    if let StoreChange::Eject { store } = change {
+        leave_out(&mut stack, store);
+    }
+    stack.warn();
 }
 
 /// The daemon would be serving its own store, and wait for itself.
 fn refuse_inside(mounted: &Mounted, change: &StoreChange) -> Result {
-    let Some(new) = change.new_store().map(local).transpose()?.flatten() else { return Ok(()) };
+    let place = if let StoreChange::Move { to, .. } = change { Some(&**to) } else { change.new_store() };
+    let Some(new) = place.map(local).transpose()?.flatten() else { return Ok(()) };
     let real = resolve_partly(&new);
     let overlaps = |place: &Mounted| {
         real.as_ref()
@@ -189,26 +308,41 @@ fn refuse_inside(mounted: &Mounted, change: &StoreChange) -> Result {
     }
 }
 
-fn ask(mounted: &Mounted, volume: &Volume, change: StoreChange) -> Result<Vec<PathBuf>> {
-    let in_the_way = || mounted.in_the_way("change the stores");
-    let mut client = mounted.client().ok_or_else(in_the_way)?;
-    if !matches!(client.ask(&Request::Status, Some(PATIENCE)), Ok(Reply::Status(live)) if live.id == volume.id())
-    {
-        return Err(in_the_way());
+/// A mount whose daemon answers.
+struct Daemon {
+    mounted: Mounted,
+    client: Client,
+    live: Box<Live>,
+}
+
+impl Daemon {
+    fn of(mounted: Mounted) -> Option<Self> {
+        let mut client = mounted.client()?;
+        let Ok(Reply::Status(live)) = client.ask(&Request::Status, Some(PATIENCE)) else { return None };
+        Some(Self { mounted, client, live })
     }
-    let is_remote = change.new_store().map(local).transpose()?.is_some_and(|folder| folder.is_none());
-    match client
-        .follow(&Request::Store(change), copied_line)
-        .or_fail("the change of stores was interrupted", "run this again: it goes on where it stopped")?
-    {
-        Reply::Changed { dropped } => Ok(dropped.into_iter().map(Into::into).collect()),
-        Reply::Refused { message, hint } if is_remote => {
-            let hint = format!(
-                "{hint}. A mount has only the variables that it started with: to give others, unmount first"
-            );
-            Err(Failure::new(message, hint))
+
+    /// Gives the paths and URLs that are no longer stores.
+    fn ask(&mut self, change: &StoreChange) -> Result<Vec<PathBuf>> {
+        let is_remote = change.new_store().map(local).transpose()?.is_some_and(|folder| folder.is_none());
+        let reply = self.client.follow(&Request::Store(change.clone()), copied_line);
+        match reply
+            .or_fail("the change of stores was interrupted", "run this again: it goes on where it stopped")?
+        {
+            Reply::Changed { dropped } => {
+                if let Ok(Reply::Status(live)) = self.client.ask(&Request::Status, Some(PATIENCE)) {
+                    warn_after(change, live.stack);
+                }
+                Ok(dropped.into_iter().map(Into::into).collect())
+            }
+            Reply::Refused { message, hint } if is_remote => {
+                let hint = format!(
+                    "{hint}. A mount has only the variables that it started with: to give others, unmount first"
+                );
+                Err(Failure::new(message, hint))
+            }
+            Reply::Refused { message, hint } => Err(Failure::new(message, hint)),
+            _ => Err(self.mounted.in_the_way("change the stores")),
         }
-        Reply::Refused { message, hint } => Err(Failure::new(message, hint)),
-        _ => Err(in_the_way()),
     }
 }

@@ -1,13 +1,14 @@
-//! `plyfs unmount`. Success means that the daemon has said that all is stored, and has exited.
+//! `plyfs unmount`. Success means that the daemon has said that all is stored, and has exited unless
+//! a store that hangs keeps it.
 
 use std::io::ErrorKind::{ResourceBusy, WouldBlock};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::control::{Client, PATIENCE, Request};
+use crate::control::{Client, PATIENCE, Reply, Request};
 use crate::failure::{Context, Failure, Result};
 use crate::folders::users_of;
 use crate::mounts::{self, Mounted, State};
@@ -92,18 +93,28 @@ impl Unmount {
             ended => ended.or_fail(&unstored, look)?,
         };
         let outcome = client.reply(None);
-        if let Some(process) = &process {
-            let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(process, PollFlags::IN)], None));
+        let patience = matches!(outcome, Ok(Reply::Lingering)).then_some(Duration::from_secs(1));
+        let has_exited = if let Some(process) = &process {
+            let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
+            let exit = || poll(&mut [PollFd::new(process, PollFlags::IN)], patience.as_ref());
+            rustix::io::retry_on_intr(exit) != Ok(0)
         } else {
             // Without a pidfd, the socket closing is the last sign of life.
-            let _ = client.reply(None);
+            !client.reply(patience).is_err_and(|error| error.kind() == WouldBlock)
+        };
+        if !has_exited {
+            note(format!(
+                "all is stored; process {} ends once a store that hangs lets it go",
+                client.process()
+            ));
         }
         outcome.map(drop).or_fail(&unstored, look)
     }
 
     /// Waits for the object stores while the mount still stands, so that a failure loses nothing.
     fn send(&self, client: &mut Client) -> Result {
-        let line = |bytes| if bytes == 0 { String::new() } else { format!("sending: {} left", size(bytes)) };
+        let line =
+            |bytes, _| if bytes == 0 { String::new() } else { format!("sending: {} left", size(bytes)) };
         client.follow(&Request::Send, line).map(drop).or_fail(
             format_args!("{} stays mounted", self.dir.display()),
             "try again when the store is back; or copy the newest files elsewhere, and give them up with --force",

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use plyfs_volume::Key;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -59,14 +59,21 @@ impl Client {
     }
 
     /// Asks for long work, and shows the `line` for its progress until the last reply.
-    pub fn follow(&mut self, request: &Request, line: impl Fn(u64) -> String + Sync) -> io::Result<Reply> {
-        let latest = AtomicU64::new(0);
+    pub fn follow(
+        &mut self,
+        request: &Request,
+        line: impl Fn(u64, u64) -> String + Sync,
+    ) -> io::Result<Reply> {
+        let latest = Mutex::new((0, 0));
         showing(
-            || line(latest.load(Ordering::Relaxed)),
+            || {
+                let (bytes, total) = *latest.lock();
+                line(bytes, total)
+            },
             || {
                 let mut reply = self.ask(request, None);
-                while let Ok(Reply::Progress { bytes }) = reply {
-                    latest.store(bytes, Ordering::Relaxed);
+                while let Ok(Reply::Progress { bytes, total }) = reply {
+                    *latest.lock() = (bytes, total);
                     reply = self.reply(None);
                 }
                 reply

@@ -80,13 +80,15 @@ pub enum StoreChange {
     Add { new: PathBuf, beside: Option<String> },
     Replace { old: String, new: PathBuf },
     Remove { old: String },
+    Eject { store: String },
+    Move { store: String, to: PathBuf },
 }
 
 impl StoreChange {
     pub fn new_store(&self) -> Option<&Path> {
         match self {
             Self::Add { new, .. } | Self::Replace { new, .. } => Some(new),
-            Self::Remove { .. } => None,
+            Self::Remove { .. } | Self::Eject { .. } | Self::Move { .. } => None,
         }
     }
 }
@@ -97,6 +99,8 @@ impl From<StoreChange> for Change {
             StoreChange::Add { new, beside } => Self::Add { new, beside },
             StoreChange::Replace { old, new } => Self::Replace { old, new },
             StoreChange::Remove { old } => Self::Remove { old },
+            StoreChange::Eject { store } => Self::Eject { store },
+            StoreChange::Move { store, to } => Self::Move { store, to },
         }
     }
 }
@@ -108,10 +112,26 @@ pub enum Reply {
     Status(Box<Live>),
     Stats(Box<PlyStats>),
     Ended,
-    Progress { bytes: u64 },
-    Changed { dropped: Vec<String> },
-    Keys { keys: Vec<String> },
+    /// All is stored, but a store that hangs may keep the daemon from exiting.
+    Lingering,
+    Progress {
+        bytes: u64,
+        /// 0 if it is not known.
+        #[serde(default)]
+        total: u64,
+    },
+    Changed {
+        dropped: Vec<String>,
+    },
+    Keys {
+        keys: Vec<String>,
+    },
     Check(check::Event),
-    Refused { message: String, hint: String },
-    Failed { message: String },
+    Refused {
+        message: String,
+        hint: String,
+    },
+    Failed {
+        message: String,
+    },
 }

@@ -71,7 +71,7 @@ impl Daemon {
 
     /// Returns when the mount is gone and all is stored.
     pub fn serve(self, idle: Option<Duration>) -> Result {
-        let volume = self.shared.volume.path().display();
+        let volume = self.shared.volume.path().display().to_string();
         info!("serving {volume}");
         self.wait_for_end(idle);
         let _closing = control::listen(control::CLOSING);
@@ -80,7 +80,7 @@ impl Daemon {
         self.shared.checks.end();
         let served = self.session.join().unwrap_or_else(|_| Err(io::Error::other("the session panicked")));
         let outcome = self.shared.ply.close().map_err(io::Error::from).and(served);
-        self.shared.announce_outcome(&outcome);
+        self.shared.leave(&outcome);
         match &outcome {
             Ok(()) => info!("closed {volume}"),
             Err(error) => log::error!("closing {volume} failed: {error}"),

@@ -26,7 +26,7 @@ pub struct Shared {
     remounts: Remounts,
     /// Whether the stack was opened for reading alone.
     read_only: bool,
-    watch: Mutex<Watch>,
+    watch: Arc<Mutex<Watch>>,
 }
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Shared {
     pub fn new(volume: Volume, ply: Arc<Assembly>, mount: &Mount, read_only: bool) -> Self {
         let (monitor, ring, remounts) = (mount.monitor(), Ring::new(mount.caches()), mount.remounts());
         let checks = Checks::new(mount);
-        Self { volume, ply, monitor, checks, ring, remounts, read_only, watch: Mutex::default() }
+        Self { volume, ply, monitor, checks, ring, remounts, read_only, watch: Arc::default() }
     }
 
     /// Strangers are turned away before they cost a thread.
@@ -99,8 +99,17 @@ impl Shared {
     }
 
     fn change(&self, change: &Change, channel: &mut Channel) -> io::Result<Reply> {
-        let progress = || Reply::Progress { bytes: self.ply.copied() };
-        Ok(match reporting(channel, progress, || self.ply.change(change))? {
+        let progress = || {
+            let copied = self.ply.copied();
+            Reply::Progress { bytes: copied.done, total: copied.total }
+        };
+        let work = || {
+            if let Change::Eject { store } = change {
+                self.ply.check_release(store)?;
+            }
+            self.ply.change(change)
+        };
+        Ok(match reporting(channel, progress, work)? {
             Ok(dropped) => {
                 Reply::Changed { dropped: dropped.iter().map(|path| path.display().to_string()).collect() }
             }
@@ -115,13 +124,19 @@ impl Shared {
         }
         Ok(verdict(&reporting(
             channel,
-            || Reply::Progress { bytes: self.ply.unsent() },
+            || Reply::Progress { bytes: self.ply.unsent(), total: 0 },
             || self.ply.settle(),
         )?))
     }
 
     fn report(&self) -> Live {
-        let (damage, stack) = (self.monitor.damage(), PlyReport::of(&self.ply));
+        // Side by side, since each may wait for a store that hangs.
+        let (volume_file, stack) = thread::scope(|scope| {
+            let notices = thread::Builder::new().spawn_scoped(scope, || self.ply.prompt_notices());
+            let stack = PlyReport::of(&self.ply);
+            (notices.ok().and_then(|notices| notices.join().ok()).unwrap_or_default(), stack)
+        });
+        let damage = self.monitor.damage();
         Live {
             pid: std::process::id(),
             id: self.volume.id(),
@@ -130,7 +145,7 @@ impl Shared {
             degraded: !stack.shortfalls().is_empty(),
             stack,
             damage: DamageReport { count: damage.count, recent: damage.recent },
-            volume_file: self.ply.notices(),
+            volume_file,
         }
     }
 
@@ -154,8 +169,12 @@ impl Shared {
         watch.tell(&Reply::Ended);
     }
 
-    pub fn announce_outcome(&self, outcome: &io::Result<()>) {
-        self.watch.lock().tell(&verdict(outcome));
+    /// Lets go of the stores, and then says how closing them has ended.
+    pub fn leave(self: Arc<Self>, outcome: &io::Result<()>) {
+        let (ply, watch) = (self.ply.clone(), self.watch.clone());
+        drop(self);
+        let may_linger = ply.leave();
+        watch.lock().tell(&if may_linger && outcome.is_ok() { Reply::Lingering } else { verdict(outcome) });
     }
 }
 

@@ -90,7 +90,8 @@ fn a_dead_mount_is_shown_and_cleared() {
     };
     for dir in ["mnt", "vault"] {
         crash(dir);
-        assert!(scene.run(&format!("status {dir}")).ok().out.contains("dead"));
+        let report = scene.run(&format!("status {dir}"));
+        assert!(report.status == Some(4) && report.out.contains("dead"), "{report:?}");
         scene.run(&format!("unmount {dir}/")).ok().says("cleared a dead mount");
         crash(dir);
         scene.run(&format!("mount vault {dir} --passphrase-file pw")).ok().says("cleared a dead mount");

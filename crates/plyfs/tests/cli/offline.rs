@@ -322,7 +322,7 @@ fn a_folder_in_the_place_of_the_volume_gets_the_right_hint() {
         }
     }
     scene.mount("");
-    for command in ["check", "ls", "passwd", "slot list"] {
+    for command in ["ls", "passwd", "slot list"] {
         scene
             .run(&format!("{command} mnt"))
             .fails(1, &format!("name the volume: {}", scene.path("vault").display()));

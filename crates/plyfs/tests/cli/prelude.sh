@@ -62,6 +62,25 @@ says() {
 # healthy: waits until the mount on `mnt` is not degraded.
 healthy() { soon says '"degraded": false' "$PLYFS" status mnt --json; }
 
+# warns TEXT COMMAND...: the command must exit with status 4, and say TEXT.
+warns() {
+  local said got=0
+  said=$("${@:2}" 2>&1) || got=$?
+  [[ $got == 4 && $said == *"$1"* ]] || { echo "${*:2} gave $got and said '$said', not '$1'" >&2; return 1; }
+}
+
+# elsewhere COMMAND...: runs it as another device.
+elsewhere() { XDG_STATE_HOME=$SANDBOX/other-state "$@"; }
+
+# session SCRIPT [FLAG...]: mounts `vault` on `mnt`, runs the script there, and unmounts.
+session() { ply mount vault mnt "${@:2}"; (cd mnt && eval "$1"); "$PLYFS" unmount mnt; }
+
+# both SCRIPT: runs it in `in` and in `mnt`.
+both() { (cd in && eval "$1"); (cd mnt && eval "$1"); }
+
+# new_disk IMAGE: makes an empty ext4 image.
+new_disk() { truncate -s 32M "$1"; mkfs.ext4 -q "$1"; }
+
 # by FILE COMMAND...: runs a plyfs command with the secret in that file.
 by() { "$PLYFS" "${@:2}" --passphrase-file "$1"; }
 
@@ -72,7 +91,7 @@ mtimes() { (cd "$1" && find . -mindepth 1 -printf '%p %T@\n' | sort); }
 objects() { (cd "$1" && cksum -- *); }
 
 # daemon_of DIR: the process id of a mount's daemon.
-daemon_of() { "$PLYFS" status "$1" --json | sed -n 's/.*"pid": \([0-9]*\).*/\1/p'; }
+daemon_of() { { "$PLYFS" status "$1" --json || equal $? 4; } | sed -n 's/.*"pid": \([0-9]*\).*/\1/p'; }
 
 # kill_daemon: leaves a dead mount on `mnt`.
 kill_daemon() {

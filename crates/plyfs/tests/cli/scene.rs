@@ -148,7 +148,9 @@ impl Scene {
     /// What `status` says of `vault`.
     #[track_caller]
     pub fn status(&self) -> Value {
-        serde_json::from_str::<Value>(&self.run("status vault --json").ok().out).unwrap()["mounts"][0].take()
+        let outcome = self.run("status vault --json");
+        assert!(matches!(outcome.status, Some(0 | 4)), "{outcome:?}");
+        serde_json::from_str::<Value>(&outcome.out).unwrap()["mounts"][0].take()
     }
 
     fn mountpoints(&self) -> Vec<String> {

@@ -100,7 +100,7 @@ fn init_says_what_each_store_sees() {
     // A store cannot pass for one that is trusted with more.
     scene.script(
         r#"sed -i 's/name = "a"/name = "e"/' vault/a/.plyfs/store.toml; rm -r vault/e
-           says 'lost the mark' ply check vault/a"#,
+           warns 'lost the mark' ply check vault/a"#,
     );
 }
 
@@ -110,14 +110,14 @@ fn a_missing_store_degrades_and_too_few_are_named() {
         r#"make_volume --erasure a b c
         use() {
           says "degraded: \`store-2\` at $PWD/b is missing" ply mount vault mnt
-          says 'read-write, degraded' "$PLYFS" status mnt
-          says '"health": "missing"' "$PLYFS" status mnt --json
+          warns 'read-write, degraded' "$PLYFS" status mnt
+          warns '"health": "missing"' "$PLYFS" status mnt --json
           echo more | tee in/more > mnt/more
           "$PLYFS" unmount mnt
         }
         without b use
         before=$(manifest b)
-        says 'is stale' ply check vault
+        warns 'is stale' ply check vault
         equal "$(manifest b)" "$before"
         without a fails "$PWD/a holds none" ply ls vault
         without a fails "\`store-2\` at $PWD/b is stale" ply ls vault

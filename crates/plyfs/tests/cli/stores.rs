@@ -109,7 +109,7 @@ fn a_volume_that_is_mounted_on_itself_gains_a_copy() {
     );
 }
 
-/// Every durable step ends in an `fsync`, so strace kills the command at each in turn.
+/// Every durable step ends in an `fsync`, on whichever thread. strace holds each back, while the command is killed at one.
 #[test]
 fn a_change_that_is_killed_anywhere_loses_nothing_and_resumes() {
     for (shape, loss, change, spare) in [
@@ -119,10 +119,17 @@ fn a_change_that_is_killed_anywhere_loses_nothing_and_resumes() {
     ] {
         Scene::empty().script(&format!(
             r#"make_volume {shape}; {loss}
+            kill_at() {{
+              local seen=0 thread line
+              while read -r thread line; do
+                if [[ $line == *DELAYED* ]] && ((++seen == $1)); then kill -9 "$thread" || true; fi
+              done
+            }}
             mkdir start; for folder in vault [a-c]; do test ! -e "$folder" || mv "$folder" start; done
             for ((call = 1; ; call += {step})); do
               rm -rf vault [a-c] x; cp -a start/* .
-              if strace -o /dev/null -e trace=fsync -e inject=fsync:signal=KILL:when=$call \
+              rm -rf state
+              if strace -f -o >(kill_at $call) -e trace=fsync -e inject=fsync:delay_exit=5ms \
                 "$PLYFS" store {change} --passphrase-file pw; then break; fi
               whole vault
               ply store {change}

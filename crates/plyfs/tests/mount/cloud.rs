@@ -61,7 +61,7 @@ fn an_outage(volume: &mut Volume, proxy: &Proxy) {
         fails 'Input/output error' dd if=/dev/urandom of=mount/flood bs=1M count=1000
         rm mount/flood
         fails 'stays mounted' plyfs unmount mount
-        plyfs status mount > report; grep 'failed, .* unsent' report; grep 'is failing' report
+        plyfs status mount > report || equal $? 4; grep 'failed, .* unsent' report; grep 'is failing' report
         fails 'check the URL and the network' attach "$STORE" other --read-only"#,
     );
     proxy.set_outage(false);
@@ -135,21 +135,21 @@ fn a_mirror_goes_on_without_a_server() {
     let server = Webdav::start();
     let proxy = Proxy::start(server.address());
     let far = format!("webdav://{}/far", proxy.address());
-    let environment = [Webdav::environment(), vec![("PLYFS_PATIENCE", "1".into())]].concat();
+    // No call may wait that long beside a local copy, however much is unsent.
+    let environment = [Webdav::environment(), vec![("PLYFS_PATIENCE", "1h".into())]].concat();
     let mut volume = Volume::at(Setup::default(), &far, environment);
     volume.outside(r#"plyfs store add "$STORE" packed:near --passphrase-file passphrase"#);
     proxy.set_outage(true);
-    volume.outside(
-        "noise 300000 > mount/file; sync mount/file; plyfs status mount > report; grep degraded report",
-    );
+    volume
+        .outside("noise 8000000 > mount/file; timeout 25 sync mount/file; fails degraded plyfs status mount");
     volume.unmount();
     volume.outside("attach packed:near mount; echo more > mount/more");
     proxy.set_outage(false);
     volume.outside(
-        r#"is_well() { plyfs status mount --json > report; grep -q '"degraded": false' report; }
+        r#"is_well() { plyfs status mount > report; }
         soon is_well || soon is_well
         plyfs unmount mount; rm -r near"#,
     );
     volume.mount();
-    volume.inside("cmp file <(noise 300000); test -s more");
+    volume.inside("cmp file <(noise 8000000); test -s more");
 }
