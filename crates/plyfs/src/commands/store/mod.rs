@@ -1,19 +1,24 @@
-//! `plyfs store`. On a mounted volume the daemon does the work, and goes on if this command is interrupted.
+//! `plyfs store`.
+
+mod mounted;
+mod outcome;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use plyfs_volume::{Access, Sharing, Volume, parse_url};
 
-use crate::control::{Client, PATIENCE, Reply, Request, StoreChange};
-use crate::failure::{Context, Failure, Result};
-use crate::folders::{Made, local, resolve_partly};
-use crate::mounts::{self, Mounted};
+use self::mounted::{Daemon, changes_ways_in, refuse_inside};
+use self::outcome::{tell_outcome, warn_after};
+use crate::control::StoreChange;
+use crate::failure::{Context, Result};
+use crate::folders::{Made, local};
+use crate::mounts;
 use crate::offline::stored;
 use crate::opening::{self, OpenArgs, Opening, mend_pointers, unlock, warn_of_stores};
 use crate::output::{count, note, tell};
-use crate::progress::{copied_line, copying};
-use crate::report::{Live, PlyReport};
+use crate::progress::copying;
+use crate::report::PlyReport;
 
 #[derive(clap::Subcommand)]
 pub enum Store {
@@ -147,18 +152,6 @@ impl Store {
     }
 }
 
-/// Whether an object store comes or goes. Its pointers take the secret, which a daemon does not keep.
-fn changes_ways_in(change: &StoreChange, stack: &PlyReport) -> Result<bool> {
-    let drops_objects = match change {
-        StoreChange::Replace { old, .. } | StoreChange::Remove { old } => {
-            let dropped = stack.all().into_iter().filter(|ply| ply.name == *old);
-            dropped.flat_map(PlyReport::all).any(|ply| ply.kind == "objects")
-        }
-        _ => false,
-    };
-    Ok(drops_objects || change.new_store().map(parse_url).transpose()?.flatten().is_some())
-}
-
 fn absolute(path: &Path) -> Result<PathBuf> {
     if let Some(url) = parse_url(path)? {
         return Ok(url.to_string().into());
@@ -258,91 +251,4 @@ fn prepare(volume: &Volume, change: &StoreChange) -> Result<Option<Made>> {
 
 fn make_folder(change: &StoreChange) -> Result<Option<Made>> {
     change.new_store().map(local).transpose()?.flatten().map(|folder| Made::ensure(&folder)).transpose()
-}
-
-fn tell_outcome(change: &StoreChange, dropped: &[PathBuf]) {
-    match change {
-        StoreChange::Add { new, .. } | StoreChange::Replace { new, .. } => {
-            note(format!("{} is now a store of the volume, and up to date", new.display()));
-        }
-        // Its path is another store's too.
-        StoreChange::Remove { old } if dropped.is_empty() => note(format!("`{old}` is no longer a store")),
-        StoreChange::Remove { .. } => {}
-        StoreChange::Eject { store } => {
-            note(format!("`{store}` is ejected; its disk may be unmounted and unplugged"))
-        }
-        StoreChange::Move { store, to } => note(format!("`{store}` is now looked for at {}", to.display())),
-    }
-    for path in dropped {
-        note(format!("{} is no longer a store; what it holds is left for you to delete", path.display()));
-    }
-}
-
-/// Warns of the stores as they are now, but not of the one that the user has just ejected.
-fn warn_after(change: &StoreChange, mut stack: PlyReport) {
-    fn leave_out(ply: &mut PlyReport, name: &str) {
-        ply.over.retain(|child| child.name != name);
-        ply.over.iter_mut().for_each(|child| leave_out(child, name));
-    }
-    if let StoreChange::Eject { store } = change {
-        leave_out(&mut stack, store);
-    }
-    stack.warn();
-}
-
-/// The daemon would be serving its own store, and wait for itself.
-fn refuse_inside(mounted: &Mounted, change: &StoreChange) -> Result {
-    let place = if let StoreChange::Move { to, .. } = change { Some(&**to) } else { change.new_store() };
-    let Some(new) = place.map(local).transpose()?.flatten() else { return Ok(()) };
-    let real = resolve_partly(&new);
-    let overlaps = |place: &Mounted| {
-        real.as_ref()
-            .is_some_and(|new| new.starts_with(&place.mountpoint) || place.mountpoint.starts_with(new))
-    };
-    match mounts::all()?.into_iter().filter(|place| place.device == mounted.device).find(overlaps) {
-        Some(place) => Err(Failure::new(
-            format!("{} overlaps the volume's own mount, {}", new.display(), place.mountpoint.display()),
-            "choose a folder elsewhere",
-        )),
-        None => Ok(()),
-    }
-}
-
-/// A mount whose daemon answers.
-struct Daemon {
-    mounted: Mounted,
-    client: Client,
-    live: Box<Live>,
-}
-
-impl Daemon {
-    fn of(mounted: Mounted) -> Option<Self> {
-        let mut client = mounted.client()?;
-        let Ok(Reply::Status(live)) = client.ask(&Request::Status, Some(PATIENCE)) else { return None };
-        Some(Self { mounted, client, live })
-    }
-
-    /// Gives the paths and URLs that are no longer stores.
-    fn ask(&mut self, change: &StoreChange) -> Result<Vec<PathBuf>> {
-        let is_remote = change.new_store().map(local).transpose()?.is_some_and(|folder| folder.is_none());
-        let reply = self.client.follow(&Request::Store(change.clone()), copied_line);
-        match reply
-            .or_fail("the change of stores was interrupted", "run this again: it goes on where it stopped")?
-        {
-            Reply::Changed { dropped } => {
-                if let Ok(Reply::Status(live)) = self.client.ask(&Request::Status, Some(PATIENCE)) {
-                    warn_after(change, live.stack);
-                }
-                Ok(dropped.into_iter().map(Into::into).collect())
-            }
-            Reply::Refused { message, hint } if is_remote => {
-                let hint = format!(
-                    "{hint}. A mount has only the variables that it started with: to give others, unmount first"
-                );
-                Err(Failure::new(message, hint))
-            }
-            Reply::Refused { message, hint } => Err(Failure::new(message, hint)),
-            _ => Err(self.mounted.in_the_way("change the stores")),
-        }
-    }
 }
