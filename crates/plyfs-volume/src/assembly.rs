@@ -196,7 +196,7 @@ impl Assembly {
         let kept: Vec<_> = lagging.keys().filter_map(|name| self.site.folder_in_use(name)).collect();
         let has_failure = lagging.keys().any(|name| has_failed(&lagging, name));
         let is_dropped = watchdog::aside(if has_failure { GLANCE / 2 } else { PATIENCE }, move || drop(self));
-        let may_linger = has_failure || !is_dropped;
+        let may_linger = has_failure || !is_dropped || watchdog::is_busy();
         if may_linger {
             locks.release(&kept);
         }

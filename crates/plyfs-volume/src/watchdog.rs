@@ -91,6 +91,11 @@ pub(crate) fn run<T: Send + 'static>(path: &Path, work: impl FnOnce() -> T + Sen
     start(path, work).wait_until(Instant::now() + PATIENCE)
 }
 
+/// Whether a call is still under way, which may keep the process from ending.
+pub(crate) fn is_busy() -> bool {
+    RUNNING.lock().iter().filter_map(Weak::upgrade).any(|call| call.process == std::process::id())
+}
+
 /// Waits for `work` no longer than `patience`, and leaves it running. Says whether it is done.
 pub(crate) fn aside(patience: Duration, work: impl FnOnce() + Send + 'static) -> bool {
     let (sender, done) = mpsc::channel();
