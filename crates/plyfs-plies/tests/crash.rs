@@ -13,7 +13,7 @@ fn every_cipher(trial: Trial, settle_period: Duration) {
     for cipher in CIPHERS {
         let mut options = encrypt::Options::default();
         (options.cipher, options.settle_period) = (cipher, settle_period);
-        let tally = survive(trial, |stores, _| Ok(encrypt::over(stores[0].clone(), &key, options)));
+        let tally = survive(trial.clone(), |stores, _| Ok(encrypt::over(stores[0].clone(), &key, options)));
         println!("{}, periods of {settle_period:?}: {tally:?}", cipher.name);
     }
 }

@@ -29,6 +29,16 @@ impl History {
         self.0.drain(..self.0.len() - 1);
     }
 
+    /// Whether it has not changed since its last sync.
+    pub fn is_synced(&self) -> bool {
+        self.0.len() == 1
+    }
+
+    /// That of the same file, if it had never been longer than `len`.
+    pub(crate) fn cut(&self, len: usize) -> Self {
+        Self(self.0.iter().map(|version| version[..len.min(version.len())].to_vec()).collect())
+    }
+
     /// Whether nothing has been synced since the file was empty.
     pub fn has_been_empty(&self) -> bool {
         self.0.iter().any(Vec::is_empty)

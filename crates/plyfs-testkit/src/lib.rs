@@ -1,5 +1,5 @@
-//! Tools for testing plies: a reference tree, a store that keeps one in memory, a conformance suite and a
-//! crash suite. For object stores: real servers, a mock server and a proxy that injects faults.
+//! Tools for testing plies: a reference tree, a store that keeps one in memory, a conformance suite, a crash
+//! suite and a merge suite. For object stores: real servers, a mock server and a proxy that injects faults.
 //!
 //! ```no_run
 //! use std::sync::Arc;
@@ -21,9 +21,11 @@ mod servers;
 mod suite;
 
 pub use history::History;
-pub use memory::{Machine, MemoryStore};
+pub use memory::{Device, Machine, MemoryStore, Ports};
 pub use proxy::{Fault, Proxy};
 pub use seeds::{noise, seeds};
 pub use servers::{Seaweed, Webdav};
-pub use suite::crash::{Tally, Trial, survive};
+pub use suite::crash::{Layout, Tally, Trial, survive, survive_stack};
+pub use suite::merge::{Merges, merge};
+pub use suite::stack::{Stack, Start};
 pub use suite::{conform, conform_with_seeds};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use plyfs_core::{Errno, File, PAGE, tree};
-use plyfs_testkit::{Machine, Trial, survive};
+use plyfs_testkit::{Layout, Machine, Trial, survive};
 
 fn open(machine: &Machine, store: usize) -> Arc<dyn File> {
     tree::open_or_create(&*machine.stores()[store].root(), "file").unwrap()
@@ -27,7 +27,44 @@ fn a_bare_store_survives() {
 #[test]
 #[should_panic(expected = "no fault to explain it")]
 fn a_stack_with_no_redundancy_does_not_survive_a_missing_store() {
-    survive(Trial { stores: 2, away: 1, ..Trial::default() }, |stores, _| Ok(stores[0].clone()));
+    let layout = Layout::Mirror(vec![Layout::Store; 2]);
+    survive(Trial { layout, ..Trial::default() }, |stores, _| Ok(stores[0].clone()));
+}
+
+/// The report of a trial that a bare store fails.
+fn report(trial: Trial) -> String {
+    let failure = std::panic::catch_unwind(|| survive(trial, |stores, _| Ok(stores[0].clone())));
+    *failure.unwrap_err().downcast().unwrap()
+}
+
+#[test]
+fn a_failure_shrinks_to_a_few_steps_that_repeat_it() {
+    let report = report(Trial { ignore_syncs: true, ..Trial::default() });
+    let (_, steps) = report.split_once("PLYFS_STEPS=").unwrap();
+    assert!(steps.split(',').count() <= 6, "{report}");
+    for part in ["fail 5 times of 5", "\nsync ", "\n== power cut"] {
+        assert!(report.contains(part), "{report}");
+    }
+}
+
+#[test]
+fn a_store_that_loses_power_alone_has_to_be_opened_again() {
+    let mut machine = Machine::new(2, 0);
+    let (ports, files) = (machine.ports(), [open(&machine, 0), open(&machine, 1)]);
+    files[0].write_at(0, &[1]).and_then(|()| files[0].sync(false)).unwrap();
+    machine.power_cycle(0);
+    assert!(files[0].len().is_err() && files[1].len().is_ok());
+    assert_eq!(tree::read_small(&*ports.open(0).root(), "file", 9).unwrap(), [1]);
+}
+
+#[test]
+fn a_device_remembers_what_a_living_process_has_saved() {
+    let mut machine = Machine::new(1, 0);
+    let device = machine.device(0);
+    machine.kill_after(1);
+    assert!(device.save("name", b"first").is_ok() && device.save("name", b"second").is_err());
+    machine.cut_power([0]);
+    assert_eq!([0, 1].map(|index| machine.device(index).load("name")), [Some(b"first".to_vec()), None]);
 }
 
 #[test]

@@ -7,5 +7,7 @@ mod faults;
 mod forgery;
 mod healing;
 mod membership;
+mod merge_suite;
 mod rig;
 mod shapes;
+mod tended;

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use plyfs_core::{Access, Ply, Result};
+use plyfs_core::{Access, Errno, Ply, Result};
 use plyfs_crypto::Key;
 use plyfs_plies::tower::{Ground, Plan, Shape, Tower};
 use plyfs_plies::{encrypt, erasure, split};
-use plyfs_testkit::noise;
+use plyfs_testkit::{Layout, noise};
 
 pub type Opener = Arc<dyn Fn(usize, Access) -> Result<Arc<dyn Ply>> + Send + Sync>;
 
-/// `.` is a store, named `s0`, `s1` and so on. `e` encrypts, `m` mirrors, `x` splits, and `r` and `R` erase with
+/// `.` is a store, named `s0`, `s1` and so on. `e` encrypts, `m` mirrors, `t` traces, `x` splits, and `r` and `R` erase with
 /// one and two parities. Those are named by their letter and their place in the text, so the top is `m0` or the like.
 pub fn plan(text: &str, open: Opener) -> Plan {
     fn read(
@@ -38,6 +38,7 @@ pub fn plan(text: &str, open: Opener) -> Plan {
         let shape = match letter {
             'e' => Shape::Encrypt(options),
             'm' => Shape::Mirror,
+            't' => Shape::Trace,
             'x' => Shape::Coded(split::scheme(over.len())),
             'r' => Shape::Coded(erasure::scheme(over.len() - 1, 1)),
             'R' => Shape::Coded(erasure::scheme(over.len() - 2, 2)),
@@ -58,17 +59,29 @@ pub fn stores(text: &str) -> usize {
     text.matches('.').count()
 }
 
-/// How many stores, whichever they are, it can do without.
-pub fn spare(plan: &Plan) -> usize {
-    let mut costs: Vec<_> = plan.over.iter().map(|child| spare(child) + 1).collect();
-    costs.sort_unstable();
-    let fatal = match plan.shape {
-        Shape::Store(_) => return 0,
-        Shape::Mirror => costs.len(),
-        Shape::Coded(ref scheme) => costs.len() - scheme.needed() + 1,
-        _ => 1,
-    };
-    costs[..fatal].iter().sum::<usize>() - 1
+pub fn layout(text: &str) -> Layout {
+    fn of(plan: &Plan, needs_whole_pages: bool) -> Layout {
+        let over = |needs| plan.over.iter().map(|child| of(child, needs)).collect::<Vec<_>>();
+        let encrypt = || Layout::Encrypt(Box::new(over(true).remove(0)));
+        match plan.shape {
+            Shape::Store(_) => Layout::Store,
+            Shape::Mirror => Layout::Mirror(over(needs_whole_pages)),
+            Shape::Coded(ref scheme) => Layout::Coded(scheme.needed(), over(false)),
+            // Under another encrypt ply, one has a split into one share on top.
+            Shape::Encrypt(_) if needs_whole_pages => Layout::Coded(1, vec![encrypt()]),
+            Shape::Encrypt(_) => encrypt(),
+            _ => over(needs_whole_pages).remove(0),
+        }
+    }
+    of(&plan(text, Arc::new(|_, _| Err(Errno::NOENT.into()))), false)
+}
+
+/// The stacks that `PLYFS_STACKS` names, or as many of `others` as it says, or else `count` of those.
+pub fn chosen(others: impl Iterator<Item = String>, count: usize) -> Vec<String> {
+    match std::env::var("PLYFS_STACKS") {
+        Ok(texts) if texts.contains('.') => texts.split_whitespace().map(String::from).collect(),
+        number => others.take(number.map_or(count, |number| number.parse().unwrap())).collect(),
+    }
 }
 
 /// A stack of at most eight stores.

@@ -22,6 +22,12 @@ impl Life {
         self.0.fetch_min(steps, Ordering::SeqCst);
     }
 
+    pub fn prolong(&self) {
+        if !self.is_over() {
+            self.0.store(i64::MAX, Ordering::SeqCst);
+        }
+    }
+
     pub fn is_over(&self) -> bool {
         self.0.load(Ordering::SeqCst) < 0
     }

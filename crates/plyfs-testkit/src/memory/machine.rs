@@ -9,6 +9,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::faults::{Faults, Life};
+use super::process::{Device, Memories, Ports};
 use super::{MemoryStore, State};
 
 /// Stores that fail on demand. Each is named by its index.
@@ -16,6 +17,8 @@ use super::{MemoryStore, State};
 /// A *step* is a call that changes or syncs something, or one page of a write.
 pub struct Machine {
     stores: Vec<MemoryStore>,
+    ports: Ports,
+    memories: Memories,
     life: Arc<Life>,
     rng: StdRng,
 }
@@ -24,7 +27,8 @@ impl Machine {
     /// `count` empty stores. `seed` decides what power cuts keep.
     pub fn new(count: usize, seed: u64) -> Self {
         let stores = (0..count).map(|_| MemoryStore::default()).collect();
-        let mut machine = Self { stores, life: Arc::default(), rng: StdRng::seed_from_u64(seed) };
+        let (ports, memories, life) = Default::default();
+        let mut machine = Self { stores, ports, memories, life, rng: StdRng::seed_from_u64(seed) };
         for store in 0..count {
             let state = &mut *machine.state(store);
             state.disk.start(&mut state.tree);
@@ -33,13 +37,28 @@ impl Machine {
         machine
     }
 
-    fn state(&self, store: usize) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self, store: usize) -> MutexGuard<'_, State> {
         self.stores[store].0.lock()
     }
 
     /// The stores as the present process sees them. Once it is dead, every call to these fails for ever.
     pub fn stores(&self) -> Vec<Arc<dyn Ply>> {
         self.stores.iter().map(|store| Arc::new(store.clone()) as _).collect()
+    }
+
+    /// The same, for a process that opens a store again after it has [lost power](Self::power_cycle).
+    pub fn ports(&self) -> Ports {
+        self.ports.clone()
+    }
+
+    /// The memory of one device, as the present process sees it.
+    pub fn device(&self, index: usize) -> Device {
+        Device::new(index, self.memories.clone(), self.life.clone())
+    }
+
+    /// Decides anew what power cuts keep.
+    pub fn reseed(&mut self, seed: u64) {
+        self.rng = StdRng::seed_from_u64(seed);
     }
 
     /// Kills the process now.
@@ -52,6 +71,11 @@ impl Machine {
         self.life.shorten(steps.into());
     }
 
+    /// Calls off a kill that has not struck yet.
+    pub(crate) fn spare(&self) {
+        self.life.prolong();
+    }
+
     /// Whether the process has been killed.
     pub fn is_dead(&self) -> bool {
         self.life.is_over()
@@ -62,25 +86,41 @@ impl Machine {
     pub fn restart(&mut self) {
         self.kill();
         self.life = Arc::default();
-        for store in &mut self.stores {
-            let mut old = store.0.lock();
-            let mut tree = old.tree.clone();
-            tree.ids().into_iter().for_each(|id| tree.release(id));
-            let faults = Faults { life: self.life.clone(), away: old.faults.away, ..Faults::default() };
-            let (root, private, disk) = (old.root, old.private, std::mem::take(&mut old.disk));
-            drop(old);
-            store.0 = Arc::new(Mutex::new(State { tree, root, private, held: HashMap::new(), faults, disk }));
-        }
+        (0..self.stores.len()).for_each(|store| self.reconnect(store));
+        self.ports = Ports::new(&self.stores);
+    }
+
+    /// Moves what a store holds out of the reach of all that is open in it.
+    fn reconnect(&mut self, store: usize) {
+        let mut old = self.state(store);
+        let mut tree = old.tree.clone();
+        tree.ids().into_iter().for_each(|id| tree.release(id));
+        let faults = Faults { life: self.life.clone(), away: old.faults.away, ..Faults::default() };
+        let (root, private, disk) = (old.root, old.private, std::mem::take(&mut old.disk));
+        old.faults.away = true;
+        drop(old);
+        let state = State { tree, root, private, held: HashMap::new(), faults, disk };
+        self.stores[store] = MemoryStore(Arc::new(Mutex::new(state)));
     }
 
     /// Like [`restart`](Self::restart), but each of `stores` loses its own part of what is unsynced.
     pub fn cut_power(&mut self, stores: impl IntoIterator<Item = usize>) {
         self.restart();
-        for store in stores {
+        stores.into_iter().for_each(|store| self.power_cycle(store));
+    }
+
+    /// Cuts the power of one store, while the process lives on. All that is open in the store fails for ever, and
+    /// [`ports`](Self::ports) opens it anew.
+    pub fn power_cycle(&mut self, store: usize) {
+        let refusals = self.refusals_of(store);
+        self.reconnect(store);
+        {
             let state = &mut *self.stores[store].0.lock();
             state.disk.cut_power(&mut state.tree, &mut self.rng);
         }
-        self.restart();
+        self.reconnect(store);
+        self.state(store).faults.refusals = refusals;
+        self.ports.replace(store, self.stores[store].clone());
     }
 
     /// Makes one call fail with `EIO`, after so many calls and steps. A write may have been done in part.
@@ -111,7 +151,15 @@ impl Machine {
 
     /// How many calls [`fail_after`](Self::fail_after) and [`fill`](Self::fill) have failed in this process.
     pub fn refusals(&self) -> u64 {
-        (0..self.stores.len()).map(|store| self.state(store).faults.refusals).sum()
+        (0..self.stores.len()).map(|store| self.refusals_of(store)).sum()
+    }
+
+    pub(crate) fn refusals_of(&self, store: usize) -> u64 {
+        self.state(store).faults.refusals
+    }
+
+    pub(crate) fn is_filled(&self, store: usize) -> bool {
+        self.state(store).faults.capacity.is_some()
     }
 
     /// Makes every call fail with `EIO`, from now on.

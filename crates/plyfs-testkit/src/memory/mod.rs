@@ -7,8 +7,10 @@
 mod disk;
 mod faults;
 mod file;
+mod harm;
 mod machine;
 mod node;
+mod process;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -19,8 +21,10 @@ use plyfs_core::{Access, Errno, Found, Node, PAGE, Ply, Result};
 use crate::reference::{Id, Tree};
 use disk::Disk;
 use faults::Faults;
+pub(crate) use harm::{Harm, Mark};
 pub use machine::Machine;
 use node::MemoryNode;
+pub use process::{Device, Ports};
 
 /// A store in memory. It starts empty, and a clone is the same store opened again.
 #[derive(Clone)]

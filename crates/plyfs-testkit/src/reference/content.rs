@@ -9,7 +9,7 @@ use plyfs_core::{PAGE, Seek};
 const STEP: u64 = PAGE as u64;
 
 /// All bytes past the length are zero.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Content {
     len: u64,
     pages: BTreeMap<u64, Arc<[u8; PAGE]>>,

@@ -5,7 +5,10 @@
 
 pub(crate) mod crash;
 mod directed;
+pub(crate) mod merge;
 mod random;
+mod script;
+pub(crate) mod stack;
 mod threads;
 
 use std::ffi::{OsStr, OsString};

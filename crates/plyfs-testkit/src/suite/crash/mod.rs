@@ -1,36 +1,44 @@
 //! The crash suite: seeded work on a stack, cut short again and again, and held to the promises.
 //!
-//! A seed is a series of *lives*. Each builds the stack, reads all of it, works, and ends in a kill, a power
-//! cut or a clean unmount. Faults may strike in any part of it. [`promises`] says what may then be found.
+//! [`plot`] writes the steps, and a [`Run`] plays them. [`promises`] says what may be found after a crash,
+//! [`standing`] when the stack may refuse, and [`wounds`] what damage to one copy may cost.
 
 mod choose;
+mod codes;
+mod faults;
+mod layout;
+mod life;
 mod naming;
+mod plot;
 mod promises;
+mod standing;
 mod survey;
 mod work;
+mod wounds;
 
-use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use plyfs_core::{Ply, Result};
 
-use super::random::dice::Dice;
+use super::script::{Cue, Player, perform};
+use super::stack::{Build, Stack, Start, exact_records};
 use crate::{Machine, seeds};
 use choose::Open;
+use codes::Allowance;
+pub use layout::Layout;
+use life::{End, Life};
+use plot::Step;
 use promises::Promises;
-
-const LIVES: usize = 40;
+use standing::Standing;
+use wounds::{Effect, Wounds};
 
 /// What a stack is put through, and what it is excused.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Trial {
-    /// How many stores it stands on.
-    pub stores: usize,
-    /// How many of them may be away at once, with no call failing for it. A store that has been away or has
-    /// failed a call counts until the stack has been built and settled with all its stores.
-    pub away: usize,
-    /// Whether a store may also leave after a crash, before the stack has been built and settled again.
-    pub away_after_crash: bool,
+    /// How it stands on its stores. With a mirror in it, any stores leave at any moment, and copies are damaged.
+    /// Without one, only as many leave as it can spare, and none between a crash and its recovery.
+    pub layout: Layout,
     /// Whether the stores have no journal, or the stack is excused as if they had none: a file with nothing synced
     /// since it was empty may then give `EIO` after a power cut.
     pub no_journal: bool,
@@ -39,36 +47,27 @@ pub struct Trial {
     /// Whether a power cut may keep a later change of names and lose an earlier one, as when each of several
     /// stores decides for some. Otherwise the names must be those of one earlier moment.
     pub mixed_names: bool,
-    /// Whether a store can catch up on a file that gives `EIO`. Above encryption it cannot, so while there is
-    /// such a file the others are not complete, and no store leaves.
-    pub copies_unreadable: bool,
     /// Whether files grow past 1 MiB, which is slower.
     pub large_files: bool,
-    /// Whether single calls fail.
-    pub failures: bool,
-    /// Whether stores fill up.
-    pub full: bool,
     /// Whether the stores ignore syncs. No stack survives that, which shows that the suite can fail.
     pub ignore_syncs: bool,
-    /// How many seeds to run, unless `PLYFS_SEEDS` is set. Each has about 40 crashes.
+    /// How many seeds to run, unless `PLYFS_SEEDS` is set.
     pub seeds: u64,
+    /// How many crashes each has.
+    pub lives: usize,
 }
 
 impl Default for Trial {
     fn default() -> Self {
         Self {
-            stores: 1,
-            away: 0,
-            away_after_crash: false,
+            layout: Layout::Store,
             no_journal: false,
             arbitrary_bytes: false,
             mixed_names: false,
-            copies_unreadable: true,
             large_files: false,
-            failures: true,
-            full: true,
             ignore_syncs: false,
             seeds: 20,
+            lives: 40,
         }
     }
 }
@@ -84,258 +83,143 @@ pub struct Tally {
     pub failures: u64,
     /// States of any kind that were checked while a store was away.
     pub degraded: u64,
-    /// Lives that ended while the stack was being built or first read.
+    /// Those of them that a crash had just left, and that the stack had no excuse to refuse.
+    pub degraded_recoveries: u64,
+    /// Lives that a fault ended while the stack was being built or first read.
     pub cut_recoveries: u64,
+    /// Resyncs that a fault struck.
+    pub cut_resyncs: u64,
+    /// How often the stack did not open, since no stores at hand were known to be complete.
+    pub refusals: u64,
     /// How often a file was found unreadable, as [`Trial::no_journal`] allows.
     pub unreadable: u64,
+    /// Copies that were damaged.
+    pub spoilt: u64,
+    /// How often such a file read right after a resync, though its good copy had been away or behind.
+    pub rescued: u64,
+    /// How often its good copy was found in the quarantine instead.
+    pub quarantined: u64,
+    /// How often a damaged page was lost, since it had been written to while its good copy was away.
+    pub forfeited: u64,
 }
 
-type Build<'a> = &'a dyn Fn(Vec<Arc<dyn Ply>>, bool) -> Result<Arc<dyn Ply>>;
-
-/// Puts a stack through the crash suite, and panics at the first broken promise.
+/// Puts a stack through the crash suite. At the first broken promise it panics, with a few steps that break it.
 ///
 /// `build` gets the stores, and whether they are new and empty. That first call meets no fault. A later one
-/// may run recovery, and may fail if a fault strikes it. A store that is away fails every call. The stack
-/// must keep the owner that a node is created with, which is how the suite tells nodes apart.
+/// may run recovery, and may fail if a fault strikes it. The stack must keep the owner that a node is created
+/// with, which is how the suite tells nodes apart.
 pub fn survive(trial: Trial, build: impl Fn(Vec<Arc<dyn Ply>>, bool) -> Result<Arc<dyn Ply>>) -> Tally {
+    survive_stack(&trial, |start| {
+        let stores = (0..trial.layout.stores()).map(|index| start.stores.open(index)).collect();
+        Ok(Box::new(build(stores, start.new)?))
+    })
+}
+
+/// The same, for a stack whose stores fall behind and are brought up to date. Its stored files must keep their
+/// owners and modes.
+pub fn survive_stack(trial: &Trial, build: impl Fn(Start) -> Result<Box<dyn Stack>>) -> Tally {
     let mut tally = Tally::default();
     for seed in seeds(trial.seeds) {
-        let mut run = Run {
-            trial,
-            seed,
-            tally: &mut tally,
-            dice: Dice::new(seed),
-            machine: Machine::new(trial.stores, !seed),
-            promises: Promises::new(trial),
-            open: Vec::new(),
-            behind: BTreeSet::new(),
-            last_end: End::Unmount,
-            steps: Vec::new(),
-        };
-        run.all(&build);
+        tally = perform(seed, &plot::write(trial, seed), || Run::new(trial, seed, &build, tally)).tally;
     }
     tally
 }
 
-/// The worst that has happened since the stack was last read.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum End {
-    Unmount,
-    Kill,
-    PowerCut,
-}
-
 struct Run<'a> {
-    trial: Trial,
+    trial: &'a Trial,
     seed: u64,
-    tally: &'a mut Tally,
-    dice: Dice,
+    build: Build<'a>,
+    tally: Tally,
+    notes: Vec<String>,
+    cue: Cue,
     machine: Machine,
-    promises: Promises,
     open: Vec<Open>,
-    /// The stores that may have missed something.
-    behind: BTreeSet<usize>,
+    stack: Option<Rc<dyn Stack>>,
+    life: Life,
+    /// The worst that has happened since the stack was last read.
     last_end: End,
-    steps: Vec<String>,
+    /// Whether a store has lost power since all were last equal.
+    lost_power: bool,
+    /// What the present call has tried to do.
+    effects: Vec<Effect>,
+    promises: Promises,
+    standing: Standing,
+    wounds: Wounds,
+    allowance: Allowance,
 }
 
-impl Run<'_> {
-    fn all(&mut self, build: Build<'_>) {
-        build(self.machine.stores(), true).and_then(|ply| ply.settle()).expect("making the stack");
-        self.machine.restart();
-        if self.trial.ignore_syncs {
-            (0..self.trial.stores).for_each(|store| self.machine.ignore_syncs(store));
-        }
-        if self.trial.no_journal {
-            (0..self.trial.stores).for_each(|store| self.machine.tear_emptying(store));
-        }
-        for _ in 0..LIVES {
-            self.live(build);
-        }
-
-        self.note("without faults: append to every file, and unmount");
-        (0..self.trial.stores).for_each(|store| self.machine.plug(store));
-        for _ in 0..2 {
-            let ply = self.boot(build).expect("no fault is set");
-            self.append_to_all(&*ply).and_then(|()| self.settle(&*ply)).expect("writing after the crashes");
-            self.machine.cut_power(0..self.trial.stores);
-        }
-    }
-
-    fn live(&mut self, build: Build<'_>) {
-        if self.last_end == End::Unmount || self.trial.away_after_crash {
-            self.maybe_leave(20, None);
-        }
-        // With one store too many out of sight at the start, no stack could know that those left are stale.
-        if self.dice.percent(15) && (self.trial.away == 0 || self.behind.len() < self.trial.away) {
-            self.set_faults(12);
-        } else if self.dice.percent(10) {
-            self.machine.kill_after(self.dice.below(12 * self.trial.stores as u64) as u32);
-        }
-        let ply = self.boot(build);
-        let unmounted = ply.as_deref().is_some_and(|ply| self.serve(ply).is_some());
-        // First, so that closing writes nothing.
-        self.machine.kill();
-        self.open.clear();
-        drop(ply);
-        self.last_end = self.last_end.max(if unmounted { End::Unmount } else { End::Kill });
-
-        let mut cut = BTreeSet::new();
-        if self.dice.percent(55) {
-            cut.extend(0..self.trial.stores);
-        }
-        for store in self.away() {
-            if self.behind.len() > self.trial.away || self.dice.percent(50) {
-                self.note(format!("store {store} comes back"));
-                self.machine.plug(store);
-                cut.extend(self.dice.percent(50).then_some(store));
+impl<'a> Run<'a> {
+    fn new(trial: &'a Trial, seed: u64, build: Build<'a>, tally: Tally) -> Self {
+        let mut machine = Machine::new(trial.layout.stores(), seed);
+        let new = Start { new: true, ..Start::new(&machine, seed) };
+        build(new).and_then(|stack| stack.top().settle()).expect("making the stack");
+        machine.restart();
+        for store in 0..trial.layout.stores() {
+            if trial.ignore_syncs {
+                machine.ignore_syncs(store);
+            }
+            if trial.no_journal {
+                machine.tear_emptying(store);
             }
         }
-        self.note(format!("== the process ends; power is cut to stores {cut:?}"));
-        self.promises.crashed(!cut.is_empty());
-        if !cut.is_empty() && !unmounted {
-            self.last_end = End::PowerCut;
+        Self {
+            trial,
+            seed,
+            build,
+            tally,
+            notes: Vec::new(),
+            cue: Cue::new(seed, 0, 0),
+            machine,
+            open: Vec::new(),
+            stack: None,
+            life: Life::default(),
+            last_end: End::Unmount,
+            lost_power: false,
+            effects: Vec::new(),
+            promises: Promises::new(trial),
+            standing: Standing::new(&trial.layout),
+            wounds: Wounds::new(exact_records(seed) != Some(usize::MAX)),
+            allowance: Allowance::default(),
         }
-        self.machine.cut_power(cut);
-    }
-
-    /// Builds the stack and checks all of it. Like the functions below, it gives `None` if the life is over.
-    fn boot(&mut self, build: Build<'_>) -> Option<Arc<dyn Ply>> {
-        let built = build(self.machine.stores(), false);
-        let Some(ply) = self.excuse(built).filter(|ply| self.check(&**ply, true).is_some()) else {
-            self.tally.cut_recoveries += 1;
-            return None;
-        };
-        match std::mem::replace(&mut self.last_end, End::Unmount) {
-            End::Unmount => {}
-            End::Kill => self.tally.kills += 1,
-            End::PowerCut => self.tally.power_cuts += 1,
-        }
-        Some(ply)
-    }
-
-    /// Works until a fault ends the life, or perhaps unmounts.
-    fn serve(&mut self, ply: &dyn Ply) -> Option<()> {
-        let settled = self.trial.away > 0 && self.dice.percent(50);
-        if settled {
-            let result = self.settle(ply);
-            self.excuse(result)?;
-            if self.away().is_empty() && self.machine.refusals() == 0 {
-                self.behind.clear();
-            }
-        }
-        if settled || self.trial.away_after_crash {
-            (0..self.trial.away).for_each(|_| self.maybe_leave(60, Some(40)));
-        }
-        let calls = if self.is_narrow() { 8 } else { 24 };
-        self.set_faults(3 * calls);
-        for _ in 0..self.dice.below(calls) {
-            let result = self.work(ply);
-            if self.excuse(result).is_none() {
-                self.after_failure(ply)?;
-            }
-            if let Some(&store) = self.away().first().filter(|_| self.dice.percent(3)) {
-                self.note(format!("store {store} comes back under the running stack"));
-                self.machine.plug(store);
-            }
-        }
-        self.dice.percent(10).then_some(())?;
-        self.open.clear();
-        let result = self.settle(ply);
-        self.excuse(result)
-    }
-
-    /// Finds out what a failed call has done.
-    fn after_failure(&mut self, ply: &dyn Ply) -> Option<()> {
-        // A crash before anything is read again meets other states than one after.
-        (!self.machine.is_dead() && self.dice.percent(85)).then_some(())?;
-        self.check(ply, false)?;
-        self.tally.failures += 1;
-        self.open.retain(|open| self.promises.is_named(open.id));
-        if self.dice.percent(50) {
-            self.note("there is room again");
-            (0..self.trial.stores).for_each(|store| self.machine.make_room(store));
-        }
-        Some(())
-    }
-
-    /// Sets faults to strike within about so many steps for each store.
-    fn set_faults(&mut self, steps: u64) {
-        if self.dice.percent(60) {
-            let steps = self.dice.below(steps * self.trial.stores as u64);
-            self.note(format!("a kill is due after {steps} steps"));
-            self.machine.kill_after(steps as u32);
-        }
-        let store = self.dice.below(self.trial.stores as u64) as usize;
-        if self.trial.failures && self.dice.percent(20) {
-            let calls = self.dice.below(2 * steps);
-            self.note(format!("store {store} will fail once, after {calls} calls"));
-            self.machine.fail_after(store, calls);
-            self.behind.insert(store);
-        } else if self.trial.full && self.dice.percent(15) {
-            for store in if self.dice.percent(30) { 0..self.trial.stores } else { store..store + 1 } {
-                let room = self.dice.below(steps / 8 + 1);
-                self.note(format!("store {store} has room for {room} pages"));
-                self.machine.fill(store, room);
-                self.behind.insert(store);
-            }
-        }
-    }
-
-    /// Sends away a store that the stack can spare: now, or within so many steps.
-    fn maybe_leave(&mut self, percent: u32, within: Option<u64>) {
-        let store = self.dice.below(self.trial.stores as u64) as usize;
-        let behind = self.behind.len() + usize::from(!self.behind.contains(&store));
-        let unreadable = self.promises.names().values().any(|&id| self.promises.nodes[id].forfeit);
-        if behind > self.trial.away
-            || !self.dice.percent(percent)
-            || (unreadable && !self.trial.copies_unreadable)
-        {
-            return;
-        }
-        self.behind.insert(store);
-        let steps = within.map(|steps| self.dice.below(steps));
-        self.note(format!("store {store} leaves after {} steps", steps.unwrap_or(0)));
-        match steps {
-            Some(steps) => self.machine.unplug_after(store, steps),
-            None => self.machine.unplug(store),
-        }
-    }
-
-    /// Every other seed keeps to one file and short lives, for the faults that take several crashes in a row.
-    fn is_narrow(&self) -> bool {
-        self.seed % 2 == 1
-    }
-
-    fn away(&self) -> Vec<usize> {
-        (0..self.trial.stores).filter(|&store| self.machine.is_away(store)).collect()
-    }
-
-    /// Lets a call fail only if a fault explains it. What a dead process is told counts for nothing.
-    #[track_caller]
-    fn excuse<T>(&mut self, result: Result<T>) -> Option<T> {
-        match result {
-            _ if self.machine.is_dead() => self.note("  killed"),
-            Ok(value) => return Some(value),
-            Err(error) => {
-                assert!(self.machine.refusals() > 0, "a call failed with no fault to explain it: {error}");
-                self.note(format!("  failed: {error}"));
-            }
-        }
-        None
     }
 
     fn note(&mut self, step: impl Into<String>) {
-        self.steps.push(step.into());
+        self.notes.push(step.into());
+    }
+}
+
+impl Player for Run<'_> {
+    type Step = Step;
+
+    fn play(&mut self, step: Step, cue: Cue) {
+        self.cue = cue;
+        match step {
+            Step::Kill => self.end(false),
+            Step::PowerCut => self.end(true),
+            _ if self.life.is_over => {}
+            Step::Mount => self.with_stack(|_, _| Some(())),
+            Step::Work => self.with_stack(|run, stack| run.try_work(stack, Self::work)),
+            Step::Populate => self.with_stack(|run, stack| run.try_work(stack, Self::populate)),
+            Step::AppendToAll => self.with_stack(|run, stack| run.try_work(stack, Self::append_to_all)),
+            Step::Resync => self.with_stack(Self::resync),
+            Step::Repair => self.with_stack(Self::repair),
+            Step::Unmount => self.with_stack(Self::unmount),
+            Step::Set(fault, within) => self.set_fault(fault, within),
+            Step::Leave => self.leave(self.any_store()),
+            Step::Isolate(store) => self.isolate(store),
+            Step::Return(store) => self.bring_back(store),
+            Step::ReturnAll => self.stores().for_each(|store| self.bring_back(store)),
+            Step::Spoil => self.spoil(),
+        }
+    }
+
+    fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
     }
 }
 
 impl Drop for Run<'_> {
     fn drop(&mut self) {
         self.machine.kill();
-        if std::thread::panicking() {
-            let steps = self.steps[self.steps.len().saturating_sub(80)..].join("\n");
-            eprintln!("the last steps:\n{steps}\nrepeat with PLYFS_SEEDS={}", self.seed);
-        }
     }
 }

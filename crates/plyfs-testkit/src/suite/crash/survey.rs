@@ -6,61 +6,103 @@ use std::os::unix::ffi::OsStringExt;
 use plyfs_core::{Access, Error, Inspect, Kind, Node, Ply, Result, Severity};
 
 use super::Run;
-use super::promises::{Id, Names, ROOT, Reading};
+use super::promises::{Id, Names, PIECE, ROOT, Reading};
+use super::standing::Activity;
+use super::wounds::{Effect, Wounds};
+use crate::suite::script::broken;
 
 /// No file is this long. A damaged one may say so, and is read no further.
 const LEN_MAX: u64 = 4 << 20;
-/// A damaged file is read in pieces of this size, so that its other blocks are seen.
-const PIECE: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    Read,
+    /// Inspect what the suite has not damaged, too.
+    Inspect,
+    /// All stores have just been resynced, so no wound excuses anything any more.
+    Account,
+}
 
 #[derive(Default)]
-struct Survey {
-    inspect: bool,
+struct Found {
     names: Names,
     readings: BTreeMap<Id, Reading>,
     /// What is wrong whatever was promised.
     faults: Vec<String>,
 }
 
+struct Survey<'a> {
+    inspect: bool,
+    wounds: &'a Wounds,
+    found: Found,
+}
+
 impl Run<'_> {
-    /// Reads everything, and if `booted` inspects it too. Gives `None` if faults prevent that.
-    pub(super) fn check(&mut self, ply: &dyn Ply, booted: bool) -> Option<()> {
-        let (refusals, whole) = (self.machine.refusals(), self.away().is_empty());
-        // A stack may rightly call it damage that a store is missing, or has failed.
-        let mut survey = Survey { inspect: booted && whole && refusals == 0, ..Survey::default() };
-        let result = survey.directory(&*ply.root(), ROOT);
-        self.excuse(result)?;
-        let troubled = |reading: &Reading| reading.damage.is_some();
-        if self.machine.refusals() > refusals
-            && (!survey.faults.is_empty() || survey.readings.values().any(troubled))
+    /// Reads everything. Gives `None` if faults prevent that.
+    pub(super) fn check(&mut self, ply: &dyn Ply, depth: Depth) -> Option<()> {
+        let (refusals, troubled) = (self.machine.refusals(), self.life.troubled);
+        let found = self.attempt(Activity::Work, |run| {
+            run.effects.push(Effect::Surveyed);
+            let inspect = depth == Depth::Inspect;
+            let mut survey = Survey { inspect, wounds: &run.wounds, found: Found::default() };
+            survey.directory(&*ply.root(), ROOT).map(|()| survey.found)
+        })?;
+        let is_damaged = |reading: &Reading| reading.damage.is_some();
+        let struck = self.machine.refusals() > refusals || self.life.troubled != troubled;
+        if struck
+            && (self.may_fail() || depth == Depth::Inspect)
+            && (!found.faults.is_empty() || found.readings.values().any(is_damaged))
         {
             self.note("  a fault struck while reading");
             return None;
         }
-        let lengths = survey.readings.iter().map(|(id, reading)| {
-            format!(" {id}: {}{}", reading.len, if troubled(reading) { " (EIO)" } else { "" })
+        let lengths = found.readings.iter().map(|(id, reading)| {
+            format!(" {id}: {}{}", reading.len, if is_damaged(reading) { " (EIO)" } else { "" })
         });
-        self.note(format!("found the lengths{}", lengths.collect::<String>()));
-        assert!(survey.faults.is_empty(), "broken promise: {:?}", survey.faults);
-        self.promises.judge_names(survey.names);
-        for (id, reading) in survey.readings {
-            self.tally.unreadable += u64::from(troubled(&reading) && booted);
-            self.promises.judge(id, reading);
+        self.note(format!("  found the lengths [{}]", lengths.collect::<Vec<_>>().join(",").trim_start()));
+        if !found.faults.is_empty() {
+            broken("the tree is unsound", found.faults.join("; "));
         }
-        self.tally.degraded += u64::from(!whole);
+        let (elusive, equal) = (self.judge_elusive(&found.names), depth == Depth::Account && !struck);
+        self.promises.judge_names(found.names, &elusive);
+        for (id, reading) in found.readings {
+            if let Some(reading) = self.judge_wounded(id, reading, equal) {
+                self.tally.unreadable += u64::from(is_damaged(&reading) && self.promises.node(id).forfeit);
+                self.promises.judge(id, reading);
+            }
+        }
+        if equal {
+            self.settle_accounts();
+        }
+        self.open.retain(|open| self.promises.is_named(open.id) && self.promises.node(open.id).is_workable());
+        self.tally.degraded += u64::from(self.away() != 0);
         Some(())
     }
 }
 
-impl Survey {
+/// Inspects a node and all under it, and gives the damage that is not said to be repaired.
+pub(super) fn inspect_all(node: &dyn Node, how: Inspect) -> Result<Vec<(Id, String)>> {
+    let findings = node.inspect(how, None)?.into_iter();
+    let left = findings.filter(|finding| finding.severity == Severity::Damage && finding.repair.is_none());
+    let id = if node.kind() == Kind::File { node.attr()?.owner.uid as Id } else { ROOT };
+    let mut damage: Vec<_> = left.map(|finding| (id, finding.problem)).collect();
+    if node.kind() == Kind::Directory {
+        for entry in node.list()? {
+            damage.extend(inspect_all(&*node.lookup(&entry.name)?.node, how)?);
+        }
+    }
+    Ok(damage)
+}
+
+impl Survey<'_> {
     fn directory(&mut self, directory: &dyn Node, id: Id) -> Result<()> {
-        if let Some(damage) = self.damage(directory)? {
-            self.faults.push(format!("directory {id} is damaged: {damage}"));
+        if let Some(damage) = self.damage(directory, !self.wounds.is_empty())? {
+            self.found.faults.push(format!("directory {id} is damaged: {damage}"));
         }
         for entry in directory.list()? {
             let found = directory.lookup(&entry.name)?;
             let child = found.attr.owner.uid as Id;
-            self.names.insert((id, entry.name), child);
+            self.found.names.insert((id, entry.name), child);
             let reading = match found.attr.kind {
                 Kind::Directory => {
                     self.directory(&*found.node, child)?;
@@ -74,10 +116,10 @@ impl Survey {
                     read => read?,
                 },
             };
-            if self.readings.get(&child).is_some_and(|other| other.parts != reading.parts) {
-                self.faults.push(format!("the links of node {child} differ"));
+            if self.found.readings.get(&child).is_some_and(|other| other.parts != reading.parts) {
+                self.found.faults.push(format!("the links of node {child} differ"));
             }
-            self.readings.insert(child, reading);
+            self.found.readings.insert(child, reading);
         }
         Ok(())
     }
@@ -95,11 +137,12 @@ impl Survey {
         match read(0, end + 1) {
             Ok(bytes) => {
                 let size = node.attr()?.size;
-                if [size, bytes.len() as u64] != [len; 2] {
-                    self.faults
+                if [size, bytes.len() as u64] != [len; 2] && !self.wounds.has(id) {
+                    self.found
+                        .faults
                         .push(format!("node {id} has length {len}, size {size} and {} bytes", bytes.len()));
                 }
-                Ok(Reading { damage: self.damage(node)?, ..whole(bytes) })
+                Ok(Reading { damage: self.damage(node, self.wounds.has(id))?, ..whole(bytes) })
             }
             Err(error) if error.is_damage() => {
                 let parts = (0..end).step_by(PIECE).filter_map(|at| Some((at, read(at, PIECE).ok()?)));
@@ -109,8 +152,9 @@ impl Survey {
         }
     }
 
-    fn damage(&self, node: &dyn Node) -> Result<Option<String>> {
-        let findings = if self.inspect { node.inspect(Inspect::Look, None)? } else { Vec::new() };
+    fn damage(&self, node: &dyn Node, is_spoilt: bool) -> Result<Option<String>> {
+        let findings =
+            if self.inspect && !is_spoilt { node.inspect(Inspect::Look, None)? } else { Vec::new() };
         let damage = findings.into_iter().find(|finding| finding.severity == Severity::Damage);
         Ok(damage.map(|finding| format!("inspecting it finds that {}", finding.problem)))
     }

@@ -1,0 +1,78 @@
+//! How a stack stands on its stores, as far as the promises depend on that.
+
+/// A set of stores, or of a ply's members: one bit for each.
+pub(super) type Set = u32;
+
+/// A tree of plies. Its stores are numbered from the left.
+#[derive(Clone, Debug, Default)]
+pub enum Layout {
+    /// One store.
+    #[default]
+    Store,
+    /// A ply that can tell when what is under it has rotted.
+    Encrypt(Box<Layout>),
+    /// Each member has a whole copy.
+    Mirror(Vec<Layout>),
+    /// Each member has a piece of each file, and so many of them are needed.
+    Coded(usize, Vec<Layout>),
+}
+
+impl Layout {
+    pub(super) fn members(&self) -> &[Self] {
+        match self {
+            Self::Store => &[],
+            Self::Encrypt(child) => std::slice::from_ref(child),
+            Self::Mirror(members) | Self::Coded(_, members) => members,
+        }
+    }
+
+    pub(super) fn needed(&self) -> usize {
+        if let Self::Coded(needed, _) = self { *needed } else { 1 }
+    }
+
+    /// For each store, the plies above it, from the top.
+    pub(super) fn paths(&self) -> Vec<Vec<&Self>> {
+        if let Self::Store = self {
+            return vec![Vec::new()];
+        }
+        self.members().iter().flat_map(Self::paths).map(|path| [vec![self], path].concat()).collect()
+    }
+
+    /// How many stores it stands on.
+    pub fn stores(&self) -> usize {
+        if let Self::Store = self { 1 } else { self.members().iter().map(Self::stores).sum() }
+    }
+
+    /// How many stores, whichever they are, it can do without.
+    pub fn spare(&self) -> usize {
+        let mut costs: Vec<_> = self.members().iter().map(|member| member.spare() + 1).collect();
+        costs.sort_unstable();
+        costs.iter().take(costs.len() + 1 - self.needed()).sum::<usize>().saturating_sub(1)
+    }
+
+    /// Whether there is a mirror anywhere in it.
+    pub fn has_mirror(&self) -> bool {
+        matches!(self, Self::Mirror(_)) || self.members().iter().any(Self::has_mirror)
+    }
+
+    /// Whether there is a code anywhere in it.
+    pub fn has_code(&self) -> bool {
+        matches!(self, Self::Coded(..)) || self.members().iter().any(Self::has_code)
+    }
+
+    pub(super) fn has_encrypt(&self) -> bool {
+        matches!(self, Self::Encrypt(_)) || self.members().iter().any(Self::has_encrypt)
+    }
+
+    /// The stores whose files may be damaged, and for each whether rot shows there. Such a store has a whole copy
+    /// of each file, and not the only one. A code's recovery takes a damaged piece for the trace of a crash.
+    pub(super) fn copies(&self) -> Vec<(usize, bool)> {
+        let has = |path: &[&Self], test: fn(&Self) -> bool| path.iter().any(|ply| test(ply));
+        let paths = self.paths().into_iter().enumerate();
+        paths
+            .filter(|(_, path)| has(path, |ply| matches!(ply, Self::Mirror(members) if members.len() > 1)))
+            .filter(|(_, path)| !has(path, |ply| matches!(ply, Self::Coded(..))))
+            .map(|(store, path)| (store, has(&path, |ply| matches!(ply, Self::Encrypt(_)))))
+            .collect()
+    }
+}
