@@ -10,18 +10,27 @@ use super::{Layout, Run};
 pub(super) struct Allowance {
     /// The stores that may have missed something.
     behind: Set,
+    /// Those for which a fault has been set in this life. It may strike after a resync.
+    threatened: Set,
     awaits_resync: bool,
 }
 
 impl Allowance {
-    pub fn crashed(&mut self) {
-        self.awaits_resync = true;
+    pub fn ended(&mut self, crashed: bool) {
+        self.awaits_resync |= crashed;
+        self.threatened = 0;
+    }
+
+    fn grant(&mut self, store: usize, allowed: bool) -> bool {
+        self.behind |= Set::from(allowed) << store;
+        self.threatened |= Set::from(allowed) << store;
+        allowed
     }
 
     pub fn resynced(&mut self, all: bool) {
         self.awaits_resync = false;
         if all {
-            self.behind = 0;
+            self.behind = self.threatened;
         }
     }
 }
@@ -37,8 +46,7 @@ impl Run<'_> {
         let (layout, behind) = (&self.trial.layout, self.allowance.behind.count_ones() as usize);
         let allowed =
             layout.has_mirror() || self.life.has_begun || layout.spare() == 0 || behind < layout.spare();
-        self.allowance.behind |= Set::from(allowed) << store;
-        allowed
+        self.allowance.grant(store, allowed)
     }
 
     pub(super) fn allow_absence(&mut self, store: usize) -> bool {
@@ -51,10 +59,7 @@ impl Run<'_> {
             || (behind.count_ones() as usize <= layout.spare()
                 && !self.allowance.awaits_resync
                 && !is_incomplete);
-        if allowed {
-            self.allowance.behind = behind;
-        }
-        allowed
+        self.allowance.grant(store, allowed)
     }
 
     pub(super) fn must_all_return(&self) -> bool {

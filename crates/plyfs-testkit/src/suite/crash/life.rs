@@ -170,9 +170,7 @@ impl Run<'_> {
         if self.life.has_begun && !self.life.unmounted {
             self.last_end = self.last_end.max(End::Kill);
         }
-        if self.last_end != End::Unmount {
-            self.allowance.crashed();
-        }
+        self.allowance.ended(self.last_end != End::Unmount);
         self.life = Life::default();
         self.note(if power_cut { "== power cut" } else { "== the process ends" });
         self.machine.restart();
@@ -228,6 +226,9 @@ impl Run<'_> {
             Ok(value) => return Some(value),
             Err(error) => {
                 self.note(format!("  failed: {error}"));
+                if self.trial.drops_when_full && error.is(Errno::NOSPC) {
+                    self.promises.crashed(false);
+                }
                 let is_wound =
                     [Errno::IO, Errno::NOENT].contains(&error.errno()) && self.wounds.explain(&effects);
                 if !is_wound && !self.may_fail() {

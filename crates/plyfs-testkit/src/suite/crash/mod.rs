@@ -47,6 +47,8 @@ pub struct Trial {
     /// Whether a power cut may keep a later change of names and lose an earlier one, as when each of several
     /// stores decides for some. Otherwise the names must be those of one earlier moment.
     pub mixed_names: bool,
+    /// Whether a call that gives `ENOSPC` may drop what is unsynced, as over a store that can hold no room for it.
+    pub drops_when_full: bool,
     /// Whether files grow past 1 MiB, which is slower.
     pub large_files: bool,
     /// Whether the stores ignore syncs. No stack survives that, which shows that the suite can fail.
@@ -64,6 +66,7 @@ impl Default for Trial {
             no_journal: false,
             arbitrary_bytes: false,
             mixed_names: false,
+            drops_when_full: false,
             large_files: false,
             ignore_syncs: false,
             seeds: 20,
