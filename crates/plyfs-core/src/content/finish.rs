@@ -111,6 +111,7 @@ impl State {
 
     fn put_spare(&mut self, len: u64) -> Result<()> {
         let Some(codec) = &self.stored.codec else { return Ok(()) };
+        self.node.touch(len / PAGE_LEN..len / PAGE_LEN + 1);
         spare::write(&*self.file, &**codec, self.stored.size, len)?;
         (self.stored.has_spare, self.stored.len) = (true, self.stored.len.max(len));
         Ok(())

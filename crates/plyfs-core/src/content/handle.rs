@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::RwLockWriteGuard;
 
 use super::state::{OpenFile, State};
-use crate::{Access, Errno, File, Result, Seek, Verify};
+use crate::{Access, Errno, File, Result, Seek, Verify, background};
 
 pub(super) struct Handle {
     pub(super) open: Arc<OpenFile>,
@@ -55,7 +55,7 @@ impl File for Handle {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.open.shared()?.read(offset, buffer)
+        background::prompt_io(|| self.open.shared()?.read(offset, buffer))
     }
 
     fn recover(&self, _: u64, _: &mut [u8], _: &Verify<'_>) -> Result<bool> {

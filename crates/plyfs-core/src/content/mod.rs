@@ -12,6 +12,7 @@ mod gaps;
 mod handle;
 mod headless;
 mod inspect;
+mod inspect_file;
 mod judge;
 mod keys;
 mod layout;
@@ -29,11 +30,14 @@ mod spare;
 mod state;
 mod survey;
 mod symlink;
+mod watch;
 mod write;
 mod xattr;
 
 use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::RwLock;
 
 use self::keys::own_directory;
 pub use self::layout::{HEADER_LEN, NONCE_LEN, TAG_LEN};
@@ -42,6 +46,7 @@ use self::node::ContentNode;
 use self::notes::Notes;
 use self::recovery::Recovery;
 use self::settler::Settler;
+use self::watch::Watches;
 use crate::{Access, Errno, Error, Node, NodeTable, Ply, Result, Ring};
 
 /// What a ply supplies to have its content changed.
@@ -118,6 +123,8 @@ pub fn adapt_ring(child: Arc<dyn Ply>, ring: Arc<Ring<dyn BlockCodec>>, period: 
         settler: Settler::new(this.clone(), period),
         recovery: Recovery::default(),
         lost_syncs: LostSyncs::default(),
+        watches: Watches::default(),
+        replacing: RwLock::new(()),
     });
     Arc::new(Covered { root: content.wrap(root), content })
 }
@@ -131,6 +138,10 @@ struct Content {
     settler: Settler,
     recovery: Recovery,
     lost_syncs: LostSyncs,
+    watches: Watches,
+    /// Shared by the calls that remove or replace an entry or an extended attribute. A repair holds it alone, so that
+    /// what it moves is what it has found damaged.
+    replacing: RwLock<()>,
 }
 
 impl Content {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::handle::Handle;
-use super::state::OpenFile;
+use super::state::{OpenFile, State};
 use super::survey::Survey;
 use super::xattr::Stored;
 use super::{Content, layout};
@@ -53,12 +53,12 @@ impl ContentNode {
         self.open.lock().upgrade()
     }
 
-    /// Forgets what is known of the stored file, after it has been changed behind any handle's back.
-    pub(super) fn resurvey(&self) -> Result<()> {
-        if let Some(open) = self.open_file() {
-            open.0.write().in_doubt = true;
-        }
-        self.handle(Access::Read)?.len().map(drop)
+    /// Runs `call` while the stored file cannot change. It gets the file's state, if the file is open.
+    pub(super) fn unchanging<T>(&self, call: impl FnOnce(Option<&State>) -> T) -> T {
+        let slot = self.open.lock();
+        let Some(open) = slot.upgrade() else { return call(None) };
+        drop(slot);
+        call(Some(&open.0.read()))
     }
 
     pub(super) fn handle(&self, access: Access) -> Result<Handle> {
@@ -202,16 +202,21 @@ impl Node for ContentNode {
     }
 
     fn unlink(&self, name: &OsStr) -> Result<()> {
+        let _replacing = self.content.replacing.read();
         self.unlocked()?.child.unlink(name)
     }
 
     fn rmdir(&self, name: &OsStr) -> Result<()> {
+        let _replacing = self.content.replacing.read();
         self.unlocked()?.child.rmdir(name)
     }
 
     fn rename(&self, name: &OsStr, directory: &dyn Node, new_name: &OsStr, how: Rename) -> Result<()> {
         let directory = downcast::<Self>(directory)?;
-        let rename = || self.unlocked()?.child.rename(name, &*directory.child, new_name, how);
+        let rename = || {
+            let _replacing = self.content.replacing.read();
+            self.unlocked()?.child.rename(name, &*directory.child, new_name, how)
+        };
         self.content.recovery.moving(&[(directory, new_name), (self, name)], rename)
     }
 
@@ -237,10 +242,12 @@ impl Node for ContentNode {
     }
 
     fn set_xattr(&self, name: &OsStr, value: &[u8], how: SetXattr) -> Result<()> {
+        let _replacing = self.content.replacing.read();
         self.unlocked()?.write_xattr(name, value, how)
     }
 
     fn remove_xattr(&self, name: &OsStr) -> Result<()> {
+        let _replacing = self.content.replacing.read();
         self.unlocked()?.child.remove_xattr(&self.stored_xattr_name(name)?)
     }
 

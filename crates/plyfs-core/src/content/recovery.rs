@@ -13,7 +13,9 @@ use super::Content;
 use super::node::ContentNode;
 use super::note::Note;
 use super::reseal::recover_file;
-use crate::{Access, DirEntry, Errno, Error, Finding, Inspect, Kind, Node, Result, downcast, tree};
+use crate::{
+    Access, DirEntry, Errno, Error, Finding, Inspect, Kind, Node, Result, background, downcast, tree,
+};
 
 /// Nodes that are still to be looked at, or why they could not be found.
 type Waiting = Vec<Result<Arc<dyn Node>>>;
@@ -24,8 +26,6 @@ pub(super) struct Recovery {
     pub(super) is_due: AtomicBool,
     /// Held throughout a recovery.
     running: Mutex<()>,
-    /// Held alone while a file is recovered. An inspection reads past the file's own lock, and so shares this.
-    pub(super) resealing: RwLock<()>,
     /// Shared by the calls that move an entry, until they have reported it.
     moving: RwLock<()>,
     /// They may have gone to where the recovery has already been. `None` unless one is under way.
@@ -138,7 +138,7 @@ impl Content {
             "files were being written when a mount crashed or this folder was copied, so they may be incomplete",
         );
         if how == Inspect::Repair && self.ring.is_complete() {
-            self.recover(true, &|| Ok(()))?;
+            self.recover(true, &background::go_on)?;
             finding.repair = Some("recorded their lengths as they are".into());
         }
         Ok(Some(finding))

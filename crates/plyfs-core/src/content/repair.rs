@@ -9,16 +9,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use super::block::{self, Nonce, Page, Seal};
-use super::inspect::Runs;
+use super::inspect_file::Runs;
 use super::layout::{self, PAGE_LEN};
 use super::node::ContentNode;
 use super::scan::{is_local, read_or_spoil, read_pages};
 use super::spare;
+use super::state::State;
 use super::survey::Survey;
+use super::watch::ALL_PAGES;
 use crate::names::{Directory, RECOVERED};
 use crate::{
     Access, DirEntry, Errno, Error, File, Finding, KeyId, Kind, NewNode, Node, PAGE, Pages, Rename, Result,
-    Seek, Time, downcast, is_zero,
+    Seek, Time, downcast, is_zero, tree,
 };
 
 impl ContentNode {
@@ -29,13 +31,19 @@ impl ContentNode {
         for entry in
             self.list()?.iter().filter(|entry| entry.name.as_bytes().starts_with(RECOVERED.as_bytes()))
         {
-            let node = self.lookup(&entry.name)?.node;
-            let node = downcast::<Self>(&*node)?;
+            let Some(found) = tree::optional(self.lookup(&entry.name))? else { continue };
+            let node = downcast::<Self>(&*found.node)?;
             if let Some((key, _)) = keys.list.iter().find(|(key, _)| !node.is_plain() && node.fits(*key)) {
-                names.cover_anew(&entry.name, *key)?;
+                tree::optional(self.while_named(&entry.name, node, || names.cover_anew(&entry.name, *key)))?;
             }
         }
         Ok(())
+    }
+
+    /// Runs `call` while the entry `name` is `node`. If the user has removed or replaced it, gives `ENOENT`.
+    fn while_named<T>(&self, name: &OsStr, node: &Self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _alone = self.content.replacing.write();
+        if Arc::ptr_eq(&self.find(name)?.0.node, &node.child) { call() } else { Err(Errno::NOENT.into()) }
     }
 
     /// Whether a file's header or a symlink's target is of this key.
@@ -59,13 +67,15 @@ impl ContentNode {
             let Ok(link) = self.lookup(&name) else { continue };
             let Some(damage) = link.node.read_link().err().filter(Error::is_damage) else { continue };
             let moved = self.in_quarantine(link.attr.serial, |directory, new_name| {
-                self.child.rename(&name, directory, new_name, Rename::NoReplace)
+                let rename = || self.child.rename(&name, directory, new_name, Rename::NoReplace);
+                self.while_named(&name, downcast(&*link.node)?, rename)
             });
             let finding = match moved {
                 Ok((kept, ())) => Finding {
                     repair: Some(format!("moved it to {kept}")),
                     ..Finding::damage(damage.to_string())
                 },
+                Err(error) if error.is(Errno::NOENT) => continue,
                 Err(error) => Finding::notice(format!("cannot move it to the quarantine: {error}")),
             };
             findings.push(finding.about(name));
@@ -101,8 +111,9 @@ impl ContentNode {
         }
     }
 
-    /// Opening for writing cuts off a part-page, so one that holds anything is kept first.
-    pub(super) fn close_cleanly(&self, file: &dyn File, stored: &Survey) -> Result<String> {
+    /// Comes before a file is opened for writing in order to close it cleanly. That cuts off a part-page, so one that
+    /// holds anything is kept first. Says what will have been done.
+    pub(super) fn keep_remainder(&self, file: &dyn File, stored: &Survey) -> Result<String> {
         let (last, mut rest) = (stored.len / PAGE_LEN, [0; PAGE]);
         match file.read_at(last * PAGE_LEN, &mut rest) {
             Err(error) if !is_local(&error) => return Err(error),
@@ -117,15 +128,21 @@ impl ContentNode {
             copy.sync(true)?;
             done += &format!(", and moved what followed its last block to {kept}");
         }
-        self.handle(Access::Write).map(|_| done)
+        Ok(done)
     }
+}
 
+impl State {
     /// Cuts the file after its last authentic block, and makes holes of the spoilt ones before it.
-    pub(super) fn repair(&self, stored: &Survey, runs: &Runs) -> Result<String> {
-        let (before, file) = (self.child.attr()?, self.child.open(Access::Write)?);
+    pub(super) fn repair(&mut self, stored: &Survey, runs: &Runs, holes: bool) -> Result<String> {
+        // However it ends, what is known of the file no longer holds.
+        (self.in_doubt, self.born_in) = (true, None);
+        let node = &self.node;
+        node.touch(ALL_PAGES);
+        let (before, file) = (node.child.attr()?, node.child.open(Access::Write)?);
         let blocks = layout::blocks(stored.size);
         let spoilt = || runs.iter().filter(|(_, page)| *page == Page::Spoilt).map(|(run, _)| run.clone());
-        let (kept, copy) = self.quarantine()?;
+        let (kept, copy) = node.quarantine()?;
         // With block 0, whose header the others need.
         for run in spoilt().chain([0..1, blocks..stored.len.div_ceil(PAGE_LEN)]) {
             copy_pages(&*file, &*copy, run)?;
@@ -144,7 +161,6 @@ impl ContentNode {
             };
             // The seal may only cover what is durable.
             file.sync(false)?;
-            let holes = runs.iter().any(|(run, _)| run.end > 1);
             let mut nonce = [Nonce::default()];
             block::draw_nonces(&**codec, 0, &mut nonce, None)?;
             block::seal(
@@ -169,9 +185,8 @@ impl ContentNode {
             }
             None => file.set_len(layout::stored_len(stored.size))?,
         }
-        self.child.set_attr(&before.unnoticed())?;
+        node.child.set_attr(&before.unnoticed())?;
         file.sync(true)?;
-        self.resurvey()?;
         Ok(match stored.size {
             0 => format!("emptied it, and moved all that was stored to {kept}"),
             size => {

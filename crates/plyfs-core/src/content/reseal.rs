@@ -37,7 +37,6 @@ pub(super) fn recover_file(node: &ContentNode, notes: &[Arc<Note>]) -> Result<()
         return Ok(());
     }
     drop(state);
-    let _resealing = node.content.recovery.resealing.write();
     let finished = node.handle(Access::Write).and_then(|writer| {
         let mut state = writer.writable()?;
         state.fill_gaps()?;
@@ -90,6 +89,7 @@ impl State {
 
     fn erase_spares(&mut self) -> Result<()> {
         for index in self.stray_spares()? {
+            self.node.touch(index..index + 1);
             self.unnoticed(|state| spare::erase(&*state.file, index))?;
         }
         Ok(())

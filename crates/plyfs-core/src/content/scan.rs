@@ -62,12 +62,21 @@ pub(super) fn open_any(file: &dyn File, codec: &dyn FileCodec, index: u64, page:
     if matches!(read, Page::Authentic(_)) {
         return read;
     }
-    if file.recover(index * PAGE_LEN, page, &|page| is_authentic(codec, index, page)).is_ok_and(|found| found)
-    {
-        return block::open(codec, index, page);
-    }
-    page.fill(0);
-    read
+    open_other(file, codec, index, page).unwrap_or_else(|| {
+        page.fill(0);
+        read
+    })
+}
+
+/// Opens an authentic version of a page that has failed, if the child has one.
+pub(super) fn open_other(
+    file: &dyn File,
+    codec: &dyn FileCodec,
+    index: u64,
+    page: &mut [u8],
+) -> Option<Page> {
+    let found = file.recover(index * PAGE_LEN, page, &|page| is_authentic(codec, index, page));
+    found.is_ok_and(|found| found).then(|| block::open(codec, index, page))
 }
 
 /// The pages of `runs` that are blank, in order. It stops reading once it has found more than `most`.

@@ -148,6 +148,7 @@ impl State {
     }
 
     pub(super) fn cut(&mut self, stored_len: u64) -> Result<()> {
+        self.node.touch(stored_len / PAGE_LEN..u64::MAX);
         self.file.set_len(stored_len)?;
         self.stored.has_spare &= stored_len > layout::blocks(self.stored.size) * PAGE_LEN;
         self.stored.len = stored_len;

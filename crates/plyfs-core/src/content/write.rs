@@ -53,6 +53,7 @@ impl State {
             }
             Ok(())
         })?;
+        self.node.touch(first..after);
         self.file.write_at(first * PAGE_LEN, pages)?;
         if first == 0 {
             self.stored.unconfirmed =
@@ -105,6 +106,7 @@ impl State {
                 }
             }
             if after > old_blocks && std::mem::take(&mut state.stored.has_spare) && first > old_blocks {
+                state.node.touch(old_blocks..old_blocks + 1);
                 spare::erase(&*state.file, old_blocks)?;
             }
             let fill = |state: &Self, index, page: &mut [u8]| {
@@ -197,6 +199,7 @@ impl State {
             // The flag must be durable first, and so must the last block, or the hole could take the size with it.
             barrier(state)?;
             state.gaps.insert(whole.clone());
+            state.node.touch(whole.clone());
             state.file.punch_hole(whole.start * PAGE_LEN, (whole.end - whole.start) * PAGE_LEN)
         })?;
         self.zero(offset..layout::start(whole.start))?;

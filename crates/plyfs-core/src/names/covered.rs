@@ -21,7 +21,8 @@ impl Directory {
     /// The adapter's private directory as the holder of one key sees it, so that each key has files of its own there.
     pub(crate) fn only_for(&self, key: KeyId) -> Arc<dyn Node> {
         let catalog = Mutex::new(Catalog::new((Cover::Key(key), DirId::default()), super::PRIVATE));
-        Arc::new(Self { names: self.names.clone(), child: self.child.clone(), only: Some(key), catalog })
+        let (names, child) = (self.names.clone(), self.child.clone());
+        Arc::new(Self { names, child, only: Some(key), changing: Default::default(), catalog })
     }
 
     pub(crate) fn find(&self, name: &OsStr) -> Result<(Found, Cover)> {
@@ -41,6 +42,7 @@ impl Directory {
         if cover != self.new_cover()? && node.kind() != Kind::Directory {
             return Err(Errno::XDEV.into());
         }
+        let _changing = self.changing();
         let node = Self::of(node).map_or(node, |directory| &*directory.child);
         self.claiming(name, self.new_cover()?, |stored| self.child.link(&stored.entry, node))
     }
@@ -85,6 +87,7 @@ impl Directory {
 
     /// Seals the name of an entry under another key.
     pub(crate) fn cover_anew(&self, name: &OsStr, key: KeyId) -> Result<()> {
+        let _changing = self.changing();
         let (to, Some(from)) = self.vacancy(name, Cover::Key(key))? else { return Ok(()) };
         self.taking(name, &to, |to| {
             self.child.rename(&from.entry, &*self.child, &to.entry, Rename::NoReplace)

@@ -3,14 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::catalog::Catalog;
 use super::stored::Stored;
 use super::{NameKeys, Names, listing};
 use crate::{
     Access, Attr, DirEntry, Errno, Error, File, Finding, Found, Inspect, Judge, KeyId, Kind, NewNode, Node,
-    Rename, Result, SetAttr, SetXattr, Space, tree,
+    Rename, Result, SetAttr, SetXattr, Space, background, tree,
 };
 
 pub(crate) struct Directory {
@@ -18,10 +18,18 @@ pub(crate) struct Directory {
     pub(super) child: Arc<dyn Node>,
     /// The one key by which it is seen, if not the whole ring.
     pub(super) only: Option<KeyId>,
+    /// Shared by changes to the entries, which may take several steps. A check holds it alone while it lists or
+    /// renames them, since the kernel keeps only its own requests apart.
+    pub(super) changing: RwLock<()>,
     pub(super) catalog: Mutex<Catalog>,
 }
 
 impl Directory {
+    /// It passes a check that is still waiting, or two renames could wait for each other through two checks.
+    pub(super) fn changing(&self) -> RwLockReadGuard<'_, ()> {
+        self.changing.read_recursive()
+    }
+
     pub(super) fn keys(&self) -> NameKeys {
         let mut keys = self.names.ring.keys();
         if let Some(only) = self.only {
@@ -88,10 +96,12 @@ impl Node for Directory {
     }
 
     fn list(&self) -> Result<Vec<DirEntry>> {
+        let _alone = background::is_on().then(|| self.changing.write());
         Ok(self.relist()?.0)
     }
 
     fn create(&self, name: &OsStr, new: &NewNode<'_>) -> Result<Found> {
+        let _changing = self.changing();
         self.claiming(name, self.new_cover()?, |stored| {
             let mut found = self.child.create(&stored.entry, new)?;
             if new.kind == Kind::Directory {
@@ -104,6 +114,7 @@ impl Node for Directory {
     }
 
     fn create_open(&self, name: Option<&OsStr>, new: &NewNode<'_>) -> Result<(Found, Arc<dyn File>)> {
+        let _changing = self.changing();
         match name {
             Some(name) => self
                 .claiming(name, self.new_cover()?, |stored| self.child.create_open(Some(&stored.entry), new)),
@@ -116,10 +127,12 @@ impl Node for Directory {
     }
 
     fn unlink(&self, name: &OsStr) -> Result<()> {
+        let _changing = self.changing();
         self.existing(name, |stored| self.child.unlink(&stored.entry).map(|()| self.vacated(name, stored)))
     }
 
     fn rmdir(&self, name: &OsStr) -> Result<()> {
+        let _changing = self.changing();
         self.existing(name, |stored| {
             self.needing_empty(&stored.entry, || self.child.rmdir(&stored.entry))?;
             self.vacated(name, stored);
@@ -131,6 +144,7 @@ impl Node for Directory {
         let Some(target) = Self::of(directory) else {
             return Err(if directory.kind() == Kind::Directory { Errno::XDEV } else { Errno::NOTDIR }.into());
         };
+        let _changing = (self.changing(), target.changing());
         self.existing(name, |from| self.move_entry(name, from, target, new_name, how))
     }
 

@@ -2,9 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 
+use parking_lot::RwLockWriteGuard;
+
 use super::directory::Directory;
 use super::{RECOVERED, stored};
-use crate::{DirEntry, Errno, Finding, Inspect, Judge, Rename, Result};
+use crate::{DirEntry, Errno, Finding, Inspect, Judge, Rename, Result, background};
 
 /// Knows a side file by its hash.
 struct Side<'a>(&'a str);
@@ -25,18 +27,56 @@ impl Judge for Side<'_> {
     }
 }
 
+/// What a listing shows to be amiss.
+struct Amiss {
+    findings: Vec<Finding>,
+    /// The entries that have lost their names: the name that each is reported under, its stored one, and why.
+    misnamed: Vec<(OsString, OsString, &'static str)>,
+    /// Whether every key was at hand. An entry could be of any, and the wrong one would make its content look damaged.
+    may_rename: bool,
+    sides: Vec<(OsString, String)>,
+}
+
 impl Directory {
     pub(super) fn inspect_entries(&self, how: Inspect) -> Result<Vec<Finding>> {
+        let mut amiss = self.amiss(how, &self.changing.write())?;
+        let mut findings = Vec::new();
+        // No walk of the tree comes by the side files.
+        for (side, hash) in &amiss.sides {
+            background::pause()?;
+            let below =
+                match self.child.lookup(side).and_then(|found| found.node.inspect(how, Some(&Side(hash)))) {
+                    Err(error) if error.is(Errno::NOENT) || error.is(Errno::STALE) => continue,
+                    below => below?,
+                };
+            findings.extend(below.into_iter().map(|finding| Finding { range: None, ..finding.about(side) }));
+        }
+        let alone = (how == Inspect::Repair && !amiss.misnamed.is_empty()).then(|| self.changing.write());
+        if let Some(alone) = &alone {
+            amiss = self.amiss(how, alone)?;
+        }
+        findings.extend(amiss.findings);
+        for (shown, entry, problem) in amiss.misnamed {
+            let mut finding = Finding::damage(problem).about(&shown);
+            if alone.is_some() && amiss.may_rename {
+                finding.repair = Some(format!("named it {}", self.adopt(&entry)?));
+                self.catalog().0.aliases.remove(&shown);
+            }
+            findings.push(finding);
+        }
+        findings.sort_by(|a, b| a.entry.cmp(&b.entry));
+        Ok(findings)
+    }
+
+    fn amiss(&self, how: Inspect, _alone: &RwLockWriteGuard<'_, ()>) -> Result<Amiss> {
+        let ring = &self.names.ring;
+        let (generation, was_complete) = (ring.keys().generation, ring.is_complete());
         let (_, others) = self.relist()?;
+        let complete = was_complete && ring.is_complete() && ring.keys().generation == generation;
         if how == Inspect::Repair {
             self.keep_spares(&others);
         }
         let mut findings = Vec::new();
-        // No walk of the tree comes by the side files.
-        for (side, hash) in &others.sides {
-            let below = self.child.lookup(side)?.node.inspect(how, Some(&Side(hash)))?;
-            findings.extend(below.into_iter().map(|finding| Finding { range: None, ..finding.about(side) }));
-        }
         let (mut scopes, aliases) = {
             let (catalog, _) = self.catalog();
             (catalog.scopes.clone(), catalog.aliases.clone())
@@ -68,10 +108,9 @@ impl Directory {
             findings
                 .push(Finding::notice("the store holds this unknown file, which is kept").about(entry.name));
         }
-        for (side, _) in others.sides.into_iter().filter(|(_, hash)| !others.long_hashes.contains(hash)) {
+        for (side, _) in others.sides.iter().filter(|(_, hash)| !others.long_hashes.contains(hash)) {
             findings.push(Finding::notice("the store holds this long name, which no entry uses").about(side));
         }
-        let complete = self.names.ring.is_complete();
         if !complete && !others.unopened.is_empty() {
             findings.push(Finding::notice(format!(
                 "{} of its entries are under other keys, and were left out",
@@ -85,17 +124,7 @@ impl Directory {
                 "this stored name fails authentication, so its entry is hidden",
             ));
         }
-        for (shown, entry, problem) in misnamed {
-            let mut finding = Finding::damage(problem).about(&shown);
-            // It could be of any key, and the wrong one would make its content look damaged.
-            if how == Inspect::Repair && complete {
-                finding.repair = Some(format!("named it {}", self.adopt(&entry)?));
-                self.catalog().0.aliases.remove(&shown);
-            }
-            findings.push(finding);
-        }
-        findings.sort_by(|a, b| a.entry.cmp(&b.entry));
-        Ok(findings)
+        Ok(Amiss { findings, misnamed, may_rename: complete, sides: others.sides })
     }
 
     /// Gives a stored entry a new name. Nothing in a file or under a directory depends on the old one.

@@ -84,6 +84,7 @@ impl Names {
             names: self.clone(),
             child,
             only: None,
+            changing: Default::default(),
             catalog: Catalog::new(scope, name).into(),
         };
         let directory = self.directories.intern(child, make);
