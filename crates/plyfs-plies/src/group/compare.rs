@@ -1,16 +1,20 @@
 //! Compares the copies or pieces of one file, row by row.
+//!
+//! It reads past the file's lock. Only rows that seem to differ are read again, and mended, with writers kept out.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use plyfs_core::{Access, File, Judge, PAGE, Pages, Result, Seek};
+use plyfs_core::{Access, File, Judge, PAGE, Pages, Result, Seek, background};
 
 use super::copies::{Copies, IfSound};
-use super::mend::Mending;
+use super::holders::is_among;
+use super::mend::{Fix, Mending};
 use super::node::GroupNode;
 use super::overwrite::CHUNK;
 use super::rows::{Repeat, Row, resolve};
 use super::slot::Link;
+use super::striped::Examined;
 use super::{Code, PAGE_LEN};
 
 /// What the members hold of a file.
@@ -18,7 +22,8 @@ pub(super) struct Content<'a> {
     node: &'a GroupNode,
     links: &'a [Arc<Link>],
     code: &'a dyn Code,
-    coded: bool,
+    /// `None` in a mirror.
+    examined: Option<Examined>,
     len: u64,
     /// In the order of the links.
     pub(super) files: Vec<IfSound>,
@@ -39,13 +44,22 @@ pub(super) struct Verdict {
 impl<'a> Content<'a> {
     pub(super) fn open(node: &'a GroupNode, links: &'a [Arc<Link>], repeat: &'a Repeat) -> Result<Self> {
         if let Some(code) = node.shared.scheme.code() {
-            let (len, files) = node.striped_pieces(links)?;
-            return Ok(Self { node, links, code: &**code, coded: true, len, files, outvoted: Vec::new() });
+            let examined = node.examine()?;
+            let (len, files) = (examined.len(), links.iter().map(|link| examined.file(link)).collect());
+            return Ok(Self {
+                node,
+                links,
+                code: &**code,
+                examined: Some(examined),
+                len,
+                files,
+                outvoted: Vec::new(),
+            });
         }
         let copies = Copies::open(node.arc(), Access::Read)?;
         let (len, files) = (copies.len()?, links.iter().map(|link| copies.file(link).ok()).collect());
         let outvoted = links.iter().map(|link| copies.outvoted(link)).collect();
-        Ok(Self { node, links, code: repeat, coded: false, len, files, outvoted })
+        Ok(Self { node, links, code: repeat, examined: None, len, files, outvoted })
     }
 
     pub(super) fn has_outvoted(&self) -> bool {
@@ -53,17 +67,25 @@ impl<'a> Content<'a> {
     }
 
     fn column(&self, at: usize) -> usize {
-        if self.coded { self.links[at].index } else { at }
+        if self.examined.is_some() { self.links[at].index } else { at }
     }
 
     /// Where a row lies in a member's file. A piece starts with its header.
     fn offset(&self, row: u64) -> u64 {
-        (row + u64::from(self.coded)) * PAGE_LEN
+        (row + u64::from(self.examined.is_some())) * PAGE_LEN
     }
 
     fn read(&self, file: &IfSound, rows: Range<u64>) -> Option<Pages> {
         let mut shard = Pages::zeroed((rows.end - rows.start) as usize * PAGE);
         file.as_ref()?.read_at(self.offset(rows.start), &mut shard).ok().map(|_| shard)
+    }
+
+    /// What the member at `at` holds of these rows.
+    fn held(&self, at: usize, rows: Range<u64>) -> Option<Pages> {
+        match &self.examined {
+            Some(examined) => self.files[at].as_ref().and_then(|_| examined.read(&self.links[at], rows).ok()),
+            None => self.read(&self.files[at], rows),
+        }
     }
 
     /// The first row from `from` on that is not a hole on every member.
@@ -86,20 +108,76 @@ impl<'a> Content<'a> {
             && let Some(first) = self.next_data(next).filter(|&row| row < rows)
         {
             next = rows.min(first + (CHUNK / PAGE) as u64);
-            let shards: Vec<_> = self.files.iter().map(|file| self.read(file, first..next)).collect();
-            let all_read =
-                self.files.iter().zip(&shards).all(|(file, shard)| file.is_some() == shard.is_some());
-            if in_doubt || !all_read || !agree(self.code, &shards, |at| self.column(at))? {
-                (first..next).for_each(|index| self.compare_row(index, judge, repair, &mut verdict));
+            background::go_on()?;
+            let read = |at| self.held(at, first..next);
+            let shards: Vec<_> = background::idle_io(|| (0..self.files.len()).map(read).collect());
+            let (code, columns): (_, Vec<_>) =
+                (self.code, (0..shards.len()).map(|at| self.column(at)).collect());
+            if !in_doubt
+                && self.are_all_read(&shards)
+                && background::compute(|| agree(code, &shards, |at| columns[at]))?
+            {
+                continue;
             }
+            let mut settle = || {
+                let mut compare = || {
+                    self.compare_rows(first..next, judge, repair, &mut verdict);
+                    Ok(())
+                };
+                match &self.examined {
+                    Some(examined) => examined.unchanging(repair, compare),
+                    None => compare(),
+                }
+            };
+            if repair { self.node.shared.change(settle) } else { settle() }?;
         }
         Ok(verdict)
     }
 
-    fn compare_row(&self, index: u64, judge: Option<&dyn Judge>, repair: bool, verdict: &mut Verdict) {
+    fn are_all_read(&self, shards: &[Option<Pages>]) -> bool {
+        self.files.iter().zip(shards).all(|(file, shard)| file.is_some() == shard.is_some())
+    }
+
+    /// Call it while the file cannot change.
+    fn compare_rows(&self, rows: Range<u64>, judge: Option<&dyn Judge>, repair: bool, verdict: &mut Verdict) {
+        let len = self.examined.as_ref().map_or(self.len, Examined::len);
+        // One that has dropped out since the scrub began has missed changes.
+        let active = self.node.shared.active();
+        let is_due = |at: &usize| self.files[*at].is_some() && is_among(self.links[*at].id, &active);
+        let members: Vec<_> = (0..self.files.len()).filter(is_due).collect();
+        let mut fixes: Vec<Vec<Fix>> = self.files.iter().map(|_| Vec::new()).collect();
+        for index in rows.start..rows.end.min(len.div_ceil(self.code.stripe_len())) {
+            let range = index * self.code.stripe_len()..len.min((index + 1) * self.code.stripe_len());
+            let Some(wrong) = self.compare_row(index, &members, judge) else {
+                extend(&mut verdict.undecided, range);
+                continue;
+            };
+            for (at, mut fix) in wrong {
+                // A piece has whole pages, but a copy ends with the file.
+                fix.new.truncate(if self.examined.is_some() {
+                    PAGE
+                } else {
+                    (range.end - range.start) as usize
+                });
+                extend(&mut verdict.members[at].0, range.clone());
+                fixes[at].push(fix);
+            }
+        }
+        for (at, fixes) in fixes.iter().enumerate().filter(|_| repair) {
+            verdict.members[at].1.write(self.node, &self.links[at], fixes);
+        }
+    }
+
+    /// Which of `members` are wrong in this row, if that can be told.
+    fn compare_row(
+        &self,
+        index: u64,
+        members: &[usize],
+        judge: Option<&dyn Judge>,
+    ) -> Option<Vec<(usize, Fix)>> {
         let mut row: Row = vec![None; self.code.width()];
-        for (at, file) in self.files.iter().enumerate() {
-            row[self.column(at)] = self.read(file, index..index + 1).map(|page| page.to_vec());
+        for &at in members {
+            row[self.column(at)] = self.held(at, index..index + 1).map(|page| page.to_vec());
         }
         let authentic = |column: usize, page: &[u8]| {
             judge.is_some_and(|judge| judge.page(index * self.code.data() as u64 + column as u64, page))
@@ -111,21 +189,13 @@ impl<'a> Content<'a> {
                 row[at] = page.map(|page| page.to_vec()).filter(|page| authentic(0, page));
             }
         }
-        let range = index * self.code.stripe_len()..self.len.min((index + 1) * self.code.stripe_len());
-        let Some(right) = resolve(self.code, &row, judge.map(|_| &authentic as _)) else {
-            return extend(&mut verdict.undecided, range);
+        let right = resolve(self.code, &row, judge.map(|_| &authentic as _))?;
+        let fix = |&at: &usize| {
+            let (old, new) = (row[self.column(at)].take(), &*right[self.column(at)]);
+            (old.as_deref() != Some(new))
+                .then(|| (at, Fix { offset: self.offset(index), old, new: new.to_vec() }))
         };
-        // A piece has whole pages, but a copy ends with the file.
-        let stored = if self.coded { PAGE } else { (range.end - range.start) as usize };
-        for (at, (wrong, mending)) in verdict.members.iter_mut().enumerate() {
-            let (held, right) = (row[self.column(at)].as_deref(), &*right[self.column(at)]);
-            if self.files[at].is_some() && held != Some(right) {
-                extend(wrong, range.clone());
-                if repair {
-                    mending.write(self.node, &self.links[at], self.offset(index), held, &right[..stored]);
-                }
-            }
-        }
+        Some(members.iter().filter_map(fix).collect())
     }
 }
 

@@ -1,18 +1,20 @@
 //! Compares what the members hold of one node, and mends those that are wrong from those that are right.
 //!
-//! It assumes that nothing else uses the group meanwhile, as is so in `plyfs check`.
+//! Under a code the group may be in use meanwhile. A member may then drop out, and the node be deleted, and neither
+//! is damage.
 
 use std::ffi::OsString;
 use std::ops::Range;
 use std::sync::Arc;
 
 use plyfs_core::litter::is_litter;
-use plyfs_core::{Errno, Error, Finding, Inspect, Judge, Kind, Result, SetXattr};
+use plyfs_core::{Errno, Error, Finding, Inspect, Judge, Kind, Node, Result, SetXattr, background};
 
 use super::PAGE_LEN;
 use super::compare::{Content, Verdict};
+use super::holders::is_among;
 use super::mend::replace;
-use super::node::GroupNode;
+use super::node::{GroupNode, Place};
 use super::piece_judge::PieceJudge;
 use super::quorum::is_unsupported;
 use super::rows::Repeat;
@@ -28,6 +30,10 @@ struct Scrub<'a> {
 
 impl GroupNode {
     pub(super) fn scrub(&self, how: Inspect, judge: Option<&dyn Judge>) -> Result<Vec<Finding>> {
+        if background::is_on() && self.anchor.is_some() {
+            // Offline, opening the group has just done this.
+            self.shared.active().iter().for_each(|link| self.shared.suspect(link));
+        }
         let (links, code) = (self.shared.active(), self.shared.scheme.code());
         let mut scrub = Scrub { node: self, links: &links, how, judge, findings: Vec::new() };
         // What a crash has left is no damage, and only recovery can tell it from some.
@@ -48,7 +54,7 @@ impl GroupNode {
         let how = if unmended && how == Inspect::Repair { Inspect::Look } else { how };
         let alone = self.shared.is_lone(&self.shared.roster.lock());
         for link in links.iter() {
-            let part = match self.part(link) {
+            let part = match self.named_part(link) {
                 Err(error) if alone => return Err(error),
                 Err(_) => continue,
                 Ok(part) => part,
@@ -60,7 +66,11 @@ impl GroupNode {
                 index: link.index,
                 judge,
             });
-            for mut finding in part.inspect(how, of_piece.as_ref().map_or(judge, |judge| Some(judge)))? {
+            let findings = match part.inspect(how, of_piece.as_ref().map_or(judge, |judge| Some(judge))) {
+                Err(_) if !alone && background::is_on() && !self.is_answerable(link) => continue,
+                findings => findings?,
+            };
+            for mut finding in findings {
                 if !alone {
                     finding.problem = format!("in store `{}`, {}", link.name, finding.problem);
                 }
@@ -73,12 +83,41 @@ impl GroupNode {
         }
         Ok(scrub.findings)
     }
+
+    /// Runs `call` while the node keeps the name that it is given. `None` if it has none.
+    fn while_named<T>(&self, call: impl FnOnce(&Place) -> T) -> Option<T> {
+        loop {
+            let place = self.place()?;
+            let _order = place.parent.order.read();
+            if self.state.lock().places.iter().any(|now| now.is(&place.parent, &place.name)) {
+                return Some(call(&place));
+            }
+        }
+    }
+
+    /// Its part in one member, unless that has lost its name since it was found, perhaps long ago.
+    pub(super) fn named_part(&self, link: &Link) -> Result<Arc<dyn Node>> {
+        let part = self.part(link)?;
+        let is_lost = |place: &Place| {
+            let found = place.parent.part(link).and_then(|parent| parent.lookup(&place.name));
+            found.is_err_and(|error| error.is(Errno::NOENT) || error.is(Errno::STALE))
+        };
+        let is_lost = background::is_on() && self.while_named(is_lost) == Some(true);
+        if is_lost { Err(Errno::STALE.into()) } else { Ok(part) }
+    }
+
+    /// Whether a member should have this node: the member is well and current, and the node has not been deleted.
+    fn is_answerable(&self, link: &Link) -> bool {
+        self.shared.suspect(link);
+        is_among(link.id, &self.shared.active())
+            && (self.anchor.is_some() || self.while_named(|_| ()).is_some())
+    }
 }
 
 impl Scrub<'_> {
     fn run(&mut self) -> Result<()> {
         let node = self.node;
-        let mut lacking: Vec<_> = self.links.iter().map(|link| node.part(link).is_err()).collect();
+        let mut lacking: Vec<_> = self.links.iter().map(|link| node.named_part(link).is_err()).collect();
         if node.place().is_some_and(|place| is_litter(&place.name)) && lacking.contains(&true) {
             return Ok(());
         }
@@ -88,8 +127,14 @@ impl Scrub<'_> {
             _ => {}
         }
         for (link, _) in self.links.iter().zip(lacking).filter(|(_, lacking)| *lacking) {
-            let problem =
-                if node.part(link).is_ok() { "its copy is cut short or spoilt" } else { "it is missing" };
+            if background::is_on() && !node.is_answerable(link) {
+                continue;
+            }
+            let problem = if node.named_part(link).is_ok() {
+                "its copy is cut short or spoilt"
+            } else {
+                "it is missing"
+            };
             self.report(link, problem, None, || replace(node, link, None));
         }
         self.xattrs();
@@ -106,7 +151,7 @@ impl Scrub<'_> {
         let mut finding = Finding::damage(format!("in store `{}`, {problem}", link.name));
         finding.range = range;
         if self.how == Inspect::Repair {
-            match self.node.shared.change(repair) {
+            match repair() {
                 Ok(()) => finding.repair = Some("restored it from the other stores".into()),
                 Err(error) => finding.problem += &format!(", and cannot be restored: {error}"),
             }
@@ -133,8 +178,11 @@ impl Scrub<'_> {
 
     fn target(&mut self, lacking: &[bool]) {
         let node = self.node;
-        let targets: Vec<_> =
-            self.links.iter().map(|link| node.part(link).and_then(|part| part.read_link()).ok()).collect();
+        let targets: Vec<_> = self
+            .links
+            .iter()
+            .map(|link| node.named_part(link).and_then(|part| part.read_link()).ok())
+            .collect();
         let Some(right) = self.choose(&targets, |judge, target| judge.target(target)) else {
             self.findings.push(Finding::damage("the stores disagree about its target"));
             return;
@@ -148,7 +196,8 @@ impl Scrub<'_> {
 
     fn xattrs(&mut self) {
         let parts: Vec<_> =
-            self.links.iter().filter_map(|link| Some((link, self.node.part(link).ok()?))).collect();
+            self.links.iter().filter_map(|link| Some((link, self.node.named_part(link).ok()?))).collect();
+        let node = self.node;
         let mut names: Vec<OsString> =
             parts.iter().filter_map(|(_, part)| part.list_xattrs().ok()).flatten().collect();
         names.sort();
@@ -158,7 +207,14 @@ impl Scrub<'_> {
             .iter()
             .filter(|name| *name != "security.selinux" && !name.as_encoded_bytes().starts_with(b"btrfs."))
         {
-            let values: Vec<_> = parts.iter().map(|(_, part)| part.xattr(name)).collect();
+            let (parts, values): (Vec<_>, Vec<_>) = {
+                let (_order, active) = (node.order.read(), node.shared.active());
+                let current = parts.iter().filter(|(link, _)| is_among(link.id, &active));
+                current.map(|member| (member, member.1.xattr(name))).unzip()
+            };
+            if values.iter().all(|value| value.as_ref().is_err_and(|error| error.is(Errno::NODATA))) {
+                continue;
+            }
             let versions: Vec<_> = values.iter().map(|value| value.clone().ok()).collect();
             let Some(right) = self.choose(&versions, |judge, value| judge.xattr(name, value)) else {
                 self.findings.push(Finding::damage("the stores disagree about an extended attribute"));
@@ -167,7 +223,14 @@ impl Scrub<'_> {
             for ((link, part), value) in parts.iter().zip(&values) {
                 if !value.as_ref().map_or_else(is_unsupported, |value| value == right) {
                     self.report(link, "an extended attribute is missing or wrong", None, || {
-                        part.set_xattr(name, right, SetXattr::Any)
+                        node.shared.change(|| {
+                            let _order = node.order.write();
+                            let held = |part: &Arc<dyn Node>| part.xattr(name).ok();
+                            // Otherwise the user has set or removed it since, on every member.
+                            let is_due = held(part) == value.clone().ok()
+                                && parts.iter().any(|(_, other)| held(other).as_ref() == Some(right));
+                            if is_due { part.set_xattr(name, right, SetXattr::Any) } else { Ok(()) }
+                        })
                     });
                 }
             }
@@ -186,12 +249,11 @@ impl Scrub<'_> {
         }
         for (link, (wrong, mending)) in links.iter().zip(members).filter(|(_, (wrong, _))| !wrong.is_empty())
         {
-            let finish = || match mending.finish() {
+            let mended = match mending.finish() {
                 // A member with blocks of its own cannot overwrite part of a spoilt one, but can be given the whole file.
                 Err(error) if error.is_damage() => replace(node, link, None),
                 finished => finished,
             };
-            let mended = if self.how == Inspect::Repair { node.shared.change(finish) } else { Ok(()) };
             for range in wrong {
                 self.report(link, "they are wrong", Some(range), || mended.clone());
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plyfs_core::{Access, Errno, File, Pages, Result, Seek, Verify};
+use plyfs_core::{Access, Errno, File, Pages, Result, Seek, Verify, background};
 
 use super::header;
 use super::read::Recovered;
@@ -27,10 +27,39 @@ impl Handle {
             .change(|| striped.changing(&mut striped.state.write(), end, |state| call(striped, state)))
     }
 
+    fn read_and_heal(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let (striped, mut spoilt) = (&self.striped, Vec::new());
+        let len = striped.read(&striped.state.read(), offset, buffer, &mut spoilt)?;
+        for (link, stripes) in spoilt {
+            self.heal(&link, |state, piece| {
+                // With a page to either side: a child with blocks of its own can only overwrite a spoilt one whole.
+                let start = header::offset(stripes.start) - super::PAGE_LEN;
+                let end = header::offset(stripes.end + 1).min(header::piece_len(&*striped.code, state.len()));
+                let mut bytes = Pages::new(end.saturating_sub(start) as usize);
+                striped.expected(state, link.index, start, &mut bytes)?;
+                piece.write_at(start, &bytes)
+            });
+        }
+        Ok(len)
+    }
+
+    /// Has the members cache some bytes, at the caller's priority and with no lock that a writer could wait for.
+    fn prefetch(&self, offset: u64, len: u64) {
+        let striped = &self.striped;
+        let stripes =
+            offset / striped.stripe_len()..offset.saturating_add(len).div_ceil(striped.stripe_len());
+        let mut shard = Pages::new(((stripes.end - stripes.start) * super::PAGE_LEN) as usize);
+        for link in striped.node.shared.active().iter().filter(|link| link.index < striped.code.needed()) {
+            let piece = background::prompt_io(|| striped.piece(link, Access::Read));
+            // The read that follows meets any error again.
+            let _ = piece.and_then(|piece| piece.read_at(header::offset(stripes.start), &mut shard));
+        }
+    }
+
     /// Lets `call` write to one member's piece what it should hold anyway. It is only a courtesy: a failure is logged.
     fn heal(&self, link: &Link, call: impl FnOnce(&State, &dyn File) -> Result<()>) {
         let (striped, node) = (&self.striped, &self.striped.node);
-        if node.shared.access == Access::Read {
+        if node.shared.access == Access::Read || !background::may_mend() {
             return;
         }
         let healed = node.shared.change(|| {
@@ -56,19 +85,10 @@ impl File for Handle {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        let (striped, mut spoilt) = (&self.striped, Vec::new());
-        let len = striped.read(&striped.state.read(), offset, buffer, &mut spoilt)?;
-        for (link, stripes) in spoilt {
-            self.heal(&link, |state, piece| {
-                // With a page to either side: a child with blocks of its own can only overwrite a spoilt one whole.
-                let start = header::offset(stripes.start) - super::PAGE_LEN;
-                let end = header::offset(stripes.end + 1).min(header::piece_len(&*striped.code, state.len()));
-                let mut bytes = Pages::new(end.saturating_sub(start) as usize);
-                striped.expected(state, link.index, start, &mut bytes)?;
-                piece.write_at(start, &bytes)
-            });
+        if background::is_on() {
+            self.prefetch(offset, buffer.len() as u64);
         }
-        Ok(len)
+        background::prompt_io(|| self.read_and_heal(offset, buffer))
     }
 
     fn recover(&self, offset: u64, bytes: &mut [u8], verify: &Verify<'_>) -> Result<bool> {

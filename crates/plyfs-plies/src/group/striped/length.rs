@@ -2,7 +2,6 @@
 
 use super::header::{self, Header};
 use super::{PAGE_LEN, State, Striped};
-use crate::group::touched::Extent;
 use plyfs_core::{Result, is_zero};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -30,7 +29,7 @@ impl Striped {
     pub(super) fn cut_pieces(&self, state: &State) -> Result<()> {
         let len = state.len();
         let (len, durably) = (header::piece_len(&*self.code, len), len > 0 && !self.node.is_fresh());
-        self.node.touch(Extent::Bytes(len..u64::MAX));
+        self.touch_bytes(len..u64::MAX);
         self.each_piece(|_, piece| {
             if piece.len()? <= len {
                 return Ok(());
@@ -75,7 +74,7 @@ impl Striped {
             cut.as_ref().inspect_err(|error| shared.halt(error)).ok();
             self.set_header(state, None);
             (state.tail_clean, state.dense) = (cut.is_ok(), true);
-            self.node.touch(Extent::Bytes(0..u64::MAX));
+            self.touch_bytes(0..u64::MAX);
             return cut;
         }
         let header = Header { len, ..self.begin(state) };

@@ -6,6 +6,7 @@
 //! needs none. Every other file has all its changes journalled, and applied only once the journal is durable.
 
 mod entry;
+mod examined;
 mod file;
 mod header;
 mod journal;
@@ -25,6 +26,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, RwLock};
 use plyfs_core::{Access, Errno, Error, File, Result};
 
+pub(super) use self::examined::Examined;
+use self::examined::Rewritten;
 use self::header::Header;
 pub(super) use self::journal::{Journal, journal_name};
 use self::overlay::Overlay;
@@ -55,6 +58,8 @@ pub(super) struct Striped {
     state: RwLock<State>,
     pieces: Mutex<Vec<OpenPiece>>,
     overlay: Arc<Mutex<Overlay>>,
+    /// The repairs that are building a new piece, and must hear of every change.
+    watchers: Mutex<Vec<Weak<Rewritten>>>,
 }
 
 #[derive(Default)]
@@ -93,6 +98,7 @@ impl Striped {
             state: RwLock::new(state),
             pieces: Mutex::new(pieces),
             overlay,
+            watchers: Mutex::default(),
         }))
     }
 

@@ -3,7 +3,6 @@
 use super::file::Handle;
 use super::overlay::Overlay;
 use super::{OpenPiece, State, Striped, header, read};
-use crate::group::copies::IfSound;
 use crate::group::node::GroupNode;
 use crate::group::overwrite::Piece;
 use crate::group::quorum::Answers;
@@ -56,16 +55,6 @@ impl GroupNode {
     /// What the member at `index` should hold.
     pub(in crate::group) fn striped_piece(&self, index: usize) -> Result<Box<dyn Piece>> {
         Ok(Box::new(read::Expected { striped: self.striped(Access::Read)?, index }))
-    }
-
-    /// The file's length, and its piece in each current member that has a sound one.
-    pub(in crate::group) fn striped_pieces(&self, links: &[Arc<Link>]) -> Result<(u64, Vec<IfSound>)> {
-        let striped = self.striped(Access::Read)?;
-        if self.shared.access == Access::Write && !striped.overlay.lock().is_empty() {
-            self.shared.change(|| self.shared.flush(&mut self.shared.journal.lock(), &striped))?;
-        }
-        let len = striped.state.read().len();
-        Ok((len, links.iter().map(|link| striped.piece(link, Access::Read).ok()).collect()))
     }
 
     /// Whether neither the content nor the name of this file has been promised to outlast a power cut.

@@ -36,7 +36,13 @@ impl Striped {
         (0..self.code.width()).map(|_| Pages::new(stripes as usize * PAGE)).collect()
     }
 
-    fn read_shard(&self, link: &Link, overlay: &Overlay, first: u64, shard: &mut [u8]) -> Result<()> {
+    pub(super) fn read_shard(
+        &self,
+        link: &Link,
+        overlay: &Overlay,
+        first: u64,
+        shard: &mut [u8],
+    ) -> Result<()> {
         let read = self.piece(link, Access::Read)?.read_at(header::offset(first), shard)?;
         shard[read..].fill(0);
         overlay.patch(link.index, first, shard);
@@ -186,6 +192,12 @@ impl Striped {
         })
     }
 
+    /// The first offset from `offset` on at which any piece has data.
+    pub(super) fn next_in_pieces(&self, offset: u64) -> Result<Option<u64>> {
+        let Some(stripe) = (offset / PAGE_LEN).checked_sub(1) else { return Ok(Some(offset)) };
+        Ok(self.seek_stripe(stripe, Seek::Data)?.map(header::offset))
+    }
+
     pub(super) fn seek(&self, state: &State, offset: u64, what: Seek) -> Result<Option<u64>> {
         let (len, mut from) = (state.len(), offset / self.stripe_len());
         if offset >= len {
@@ -271,7 +283,6 @@ impl Piece for Expected {
     }
 
     fn next_data(&self, offset: u64) -> Result<Option<u64>> {
-        let Some(stripe) = (offset / PAGE_LEN).checked_sub(1) else { return Ok(Some(offset)) };
-        Ok(self.striped.seek_stripe(stripe, Seek::Data)?.map(header::offset))
+        self.striped.next_in_pieces(offset)
     }
 }

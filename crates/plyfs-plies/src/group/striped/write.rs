@@ -6,6 +6,7 @@ use std::sync::Arc;
 use plyfs_core::{Access, Errno, File, PAGE, Pages, Result, SetAttr, Time};
 
 use super::entry::Entry;
+use super::examined::Rewritten;
 use super::header::{self, Header, LEN_MAX};
 use super::{PAGE_LEN, State, Striped};
 use crate::group::quorum::{WORTH_A_THREAD, if_supported};
@@ -21,13 +22,20 @@ impl Striped {
     }
 
     fn touch(&self, stripes: Range<u64>) {
-        self.node.touch(Extent::Bytes(header::offset(stripes.start)..header::offset(stripes.end)));
+        self.touch_bytes(header::offset(stripes.start)..header::offset(stripes.end));
+    }
+
+    /// Tells of a change to these bytes of every piece.
+    pub(super) fn touch_bytes(&self, bytes: Range<u64>) {
+        let tell = |rewritten: Arc<Rewritten>| rewritten.lock().push(bytes.clone());
+        self.watchers.lock().retain(|watcher| watcher.upgrade().map(tell).is_some());
+        self.node.touch(Extent::Bytes(bytes));
     }
 
     pub(super) fn set_header(&self, state: &mut State, header: Option<Header>) {
         state.header = header;
         self.remember(|contents| contents.len = Some(state.len()));
-        self.node.touch(Extent::Bytes(0..PAGE_LEN));
+        self.touch_bytes(0..PAGE_LEN);
     }
 
     /// Writes the overlay to the pieces, and leaves it in place.
