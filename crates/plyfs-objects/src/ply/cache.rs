@@ -19,6 +19,14 @@ const MOST_SEALS: usize = 1024;
 /// Filled once, however many threads want it.
 pub type Slot = Arc<OnceLock<Result<Vec<u8>>>>;
 
+/// An object, and the way by which it is fetched.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub name: Name,
+    /// Whether it comes through a disk cache, and so says nothing of what the store holds.
+    pub is_cached: bool,
+}
+
 pub struct Cache {
     /// How much is fetched at a time, unless the kernel caches the store.
     segment: Option<usize>,
@@ -29,13 +37,13 @@ pub struct Cache {
 #[derive(Default)]
 struct Segments {
     /// By object and start: when it was last used, and its length.
-    slots: HashMap<(Name, usize), (u64, usize, Slot)>,
+    slots: HashMap<(Source, usize), (u64, usize, Slot)>,
     clock: u64,
     used: usize,
 }
 
 impl Segments {
-    fn remove(&mut self, key: &(Name, usize)) {
+    fn remove(&mut self, key: &(Source, usize)) {
         self.used -= self.slots.remove(key).map_or(0, |(_, len, _)| len);
     }
 }
@@ -69,10 +77,10 @@ impl Cache {
     }
 
     /// A segment's slot, and whether that is new.
-    pub fn slot(&self, name: Name, segment: &Range<usize>) -> (Slot, bool) {
+    pub fn slot(&self, source: Source, segment: &Range<usize>) -> (Slot, bool) {
         let segments = &mut *self.segments.lock();
         segments.clock += 1;
-        if let Some((time, _, slot)) = segments.slots.get_mut(&(name, segment.start)) {
+        if let Some((time, _, slot)) = segments.slots.get_mut(&(source, segment.start)) {
             *time = segments.clock;
             return (slot.clone(), false);
         }
@@ -83,7 +91,7 @@ impl Cache {
         }
         let slot = Slot::default();
         segments.used += segment.len();
-        segments.slots.insert((name, segment.start), (segments.clock, segment.len(), slot.clone()));
+        segments.slots.insert((source, segment.start), (segments.clock, segment.len(), slot.clone()));
         (slot, true)
     }
 
@@ -91,27 +99,35 @@ impl Cache {
         &self,
         slot: &'a Slot,
         store: &dyn Store,
-        name: Name,
+        source: Source,
         segment: Range<usize>,
     ) -> Result<&'a [u8]> {
-        let fetch = || store.get(&name, segment.clone()).inspect_err(|_| self.forget(name, segment.clone()));
+        let fetch =
+            || store.get(&source.name, segment.clone()).inspect_err(|_| self.forget(source, segment.clone()));
         slot.get_or_init(fetch).as_deref().map_err(Clone::clone)
     }
 
-    pub fn forget(&self, name: Name, range: Range<usize>) {
+    /// Forgets what has come from the store itself, which may have lost it since.
+    pub fn forget_uncached(&self) {
         let mut segments = self.segments.lock();
-        self.segments(range, usize::MAX).for_each(|segment| segments.remove(&(name, segment.start)));
+        let keys: Vec<_> = segments.slots.keys().filter(|(source, _)| !source.is_cached).copied().collect();
+        keys.iter().for_each(|key| segments.remove(key));
+    }
+
+    pub fn forget(&self, source: Source, range: Range<usize>) {
+        let mut segments = self.segments.lock();
+        self.segments(range, usize::MAX).for_each(|segment| segments.remove(&(source, segment.start)));
     }
 
     /// A range of an object, of which only the first `len` bytes are of use.
-    pub fn get(&self, store: &dyn Store, name: Name, range: Range<usize>, len: usize) -> Result<Vec<u8>> {
+    pub fn get(&self, store: &dyn Store, source: Source, range: Range<usize>, len: usize) -> Result<Vec<u8>> {
         if !self.is_on() {
-            return store.get(&name, range);
+            return store.get(&source.name, range);
         }
         let mut bytes = Vec::with_capacity(range.len());
         for segment in self.segments(range.clone(), len) {
-            let (slot, start) = (self.slot(name, &segment).0, segment.start);
-            let fetched = self.fill(&slot, store, name, segment)?;
+            let (slot, start) = (self.slot(source, &segment).0, segment.start);
+            let fetched = self.fill(&slot, store, source, segment)?;
             bytes.extend_from_slice(
                 &fetched[clip(range.start.saturating_sub(start)..range.end - start, fetched.len())],
             );

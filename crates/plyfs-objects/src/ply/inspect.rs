@@ -1,18 +1,42 @@
-//! Checking a file's packs and the copies of the root, and mending them.
+//! Checking a file's packs and the tree's history, and mending them.
+//!
+//! A check begins at the top directory, where the memory cache is emptied, and never uses the disk cache. So all that
+//! it reads has come from the store since it began.
 
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use plyfs_core::{Errno, Error, Finding, Inspect, Kind, NewNode, PAGE, Result};
+use plyfs_core::{Errno, Error, Finding, Inspect, Kind, NewNode, PAGE, Result, background};
 
 use super::commit::Checkpoint;
 use super::room::Effect;
 use super::{Shared, State};
+use crate::history::Chain;
 use crate::tree::{Extent, Id, PRIVATE, Placed, ROOT, Scope, pieces, span};
+use crate::vault::Label;
 
 /// The private file that keeps damaged extents, and so their packs.
 const QUARANTINE: &str = "damaged-extents";
 const STEP: u32 = 1 << 20;
+
+/// What the store must hold of the history, by what has been read from it or written to it.
+struct Known {
+    /// The number of the newest checkpoint.
+    checkpoint: u64,
+    /// That of each copy of the root.
+    copies: [Option<u64>; 2],
+    /// The commits since the checkpoint, and their parts.
+    commits: Vec<Label>,
+}
+
+impl Known {
+    fn of(chain: &Chain) -> Self {
+        let copies = chain.roots.each_ref().map(|root| Some(root.as_ref()?.checkpoint.number));
+        // Otherwise the tree has only just been opened, which has read them all.
+        let commits = if background::is_on() { chain.objects.clone() } else { Vec::new() };
+        Self { checkpoint: chain.checkpoint.number, copies, commits }
+    }
+}
 
 impl State {
     /// Leaves a hole in the file, if the extent is still there.
@@ -43,29 +67,52 @@ impl Shared {
     }
 
     fn inspect_root(self: &Arc<Self>, how: Inspect) -> Result<Vec<Finding>> {
-        let mut findings = Vec::new();
-        let ledger = self.ledger.lock();
-        for copy in 0..2 {
-            let read = || {
-                let root = self.vault.root(copy)?.ok_or_else(|| Error::damage("it is missing"))?;
-                root.records.fetch(&self.vault)
-            };
-            // A writer beside this reader may replace the checkpoint just then.
-            match read().or_else(|_| read()) {
-                Err(error) if error.is_damage() => {
-                    findings.push(Finding::damage(format!(
-                        "a copy of the tree's checkpoint is unusable: {error}"
-                    )));
-                }
-                read => drop(read?),
-            }
+        self.cache.forget_uncached();
+        let known = Known::of(&self.ledger.lock().chain);
+        let mut findings = self.inspect_history(&known)?;
+        // A writer may have replaced the checkpoint just then. If that is this one, it now waits.
+        if !findings.is_empty() {
+            let ledger = self.ledger.lock();
+            findings = self.inspect_history(&Known::of(&ledger.chain))?;
         }
-        drop(ledger);
         if how == Inspect::Repair && !findings.is_empty() {
             self.state.lock().check_writable()?;
             self.commit(Scope::All, Checkpoint::Now)?;
             findings.iter_mut().for_each(|finding| finding.repair = Some("wrote it again".into()));
         }
+        Ok(findings)
+    }
+
+    fn inspect_history(&self, known: &Known) -> Result<Vec<Finding>> {
+        let damage_of = |what: &str, read: Result<()>| match read {
+            Err(error) if error.is_damage() => {
+                Ok(Some(Finding::damage(format!("{what} is unusable: {error}"))))
+            }
+            read => read.map(|()| None),
+        };
+        let (mut of_commits, mut findings) = (Vec::new(), Vec::new());
+        for &label in &known.commits {
+            background::go_on()?;
+            let read = self
+                .vault
+                .get(label)
+                .and_then(|body| body.map(drop).ok_or_else(|| self.vault.missing(label)));
+            of_commits.extend(damage_of("a commit", read)?);
+        }
+        // Afterwards: a writer deletes commits only once a root no longer needs them.
+        let mut newest = 0;
+        for (copy, least) in (0..).zip(known.copies) {
+            let mut read = || {
+                let root = self.vault.root(copy)?.ok_or_else(|| Error::damage("it is missing"))?;
+                if Some(root.checkpoint.number) < least {
+                    return Err(Error::damage("an older one has been put back"));
+                }
+                newest = newest.max(root.checkpoint.number);
+                root.records.fetch(&self.vault).map(drop)
+            };
+            findings.extend(damage_of("a copy of the tree's checkpoint", read())?);
+        }
+        findings.extend(of_commits.into_iter().filter(|_| newest <= known.checkpoint));
         Ok(findings)
     }
 
@@ -75,10 +122,11 @@ impl Shared {
         let (mut buffer, mut findings) = (Vec::new(), Vec::<Finding>::new());
         let mut problem = |(_, extent): Placed| {
             buffer.resize(extent.len as usize, 0);
-            self.read_extent(extent, &mut buffer).err()
+            background::idle_io(|| self.read_extent_by(false, extent, &mut buffer)).err()
         };
         for step in extents.into_iter().flat_map(|placed| pieces(placed, STEP)) {
-            self.read_ahead(id, span(&step).end..span(&step).end + 8 * u64::from(STEP));
+            background::pause()?;
+            self.read_ahead_by(false, id, span(&step).end..span(&step).end + 8 * u64::from(STEP));
             let mut error = problem(step);
             // A proxy may answer for a store that is away as if every object were missing.
             if how == Inspect::Repair && error.as_ref().is_some_and(Error::is_damage) {

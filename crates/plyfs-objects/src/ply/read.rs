@@ -4,9 +4,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use plyfs_core::{Errno, Error, Result};
+use plyfs_core::{Errno, Error, Result, background};
 
 use super::Shared;
+use super::cache::Source;
 use crate::pack::{self, extract};
 use crate::store::Store;
 use crate::tree::{Extent, Id, Placed, Stage};
@@ -55,7 +56,17 @@ impl Shared {
         }
     }
 
+    /// Whether reads go through a disk cache. Those of a check in the background would only crowd it.
+    fn uses_disk_cache(&self) -> bool {
+        self.options.cache.is_some() && !background::is_on()
+    }
+
     pub(super) fn read_extent(&self, extent: Extent, out: &mut [u8]) -> Result<()> {
+        self.read_extent_by(self.uses_disk_cache(), extent, out)
+    }
+
+    /// Unless it `is_cached`, it passes by the disk cache.
+    pub(super) fn read_extent_by(&self, is_cached: bool, extent: Extent, out: &mut [u8]) -> Result<()> {
         extract(extent, out, |at, out| {
             let state = self.state.lock();
             if let Some(bytes) = state.outbox.drafts.get(extent) {
@@ -81,23 +92,26 @@ impl Shared {
                 }
                 sealed => seal.open(at, &mut sealed?, out),
             };
-            match open(self.cache.get(&**self.source(), seal.name, range.clone(), len)) {
+            let source = Source { name: seal.name, is_cached };
+            match open(self.cache.get(self.store_of(source), source, range.clone(), len)) {
                 // The fault may be a cache's own.
-                Err(error) if error.is_damage() && self.options.cache.is_some() => {
-                    open(self.vault.store.get(&seal.name, range))
-                }
+                Err(error) if error.is_damage() && is_cached => open(self.vault.store.get(&seal.name, range)),
                 // So that an object that has been put back is seen.
-                read => read.inspect_err(|_| self.cache.forget(seal.name, range)),
+                read => read.inspect_err(|_| self.cache.forget(source, range)),
             }
         })
     }
 
-    fn source(&self) -> &Arc<dyn Store> {
-        self.options.cache.as_ref().unwrap_or(&self.vault.store)
+    fn store_of(&self, source: Source) -> &dyn Store {
+        &**self.options.cache.as_ref().filter(|_| source.is_cached).unwrap_or(&self.vault.store)
     }
 
     /// Starts to fetch a range of a file.
     pub(super) fn read_ahead(self: &Arc<Self>, id: Id, range: Range<u64>) {
+        self.read_ahead_by(self.uses_disk_cache(), id, range);
+    }
+
+    pub(super) fn read_ahead_by(self: &Arc<Self>, is_cached: bool, id: Id, range: Range<u64>) {
         /// Scattered content would otherwise push out of the cache what has just been fetched.
         const MOST: usize = 32 << 20;
         if !self.cache.is_on() || range.is_empty() {
@@ -112,22 +126,23 @@ impl Shared {
         drop(state);
         let mut started = 0;
         for (extent, usage) in wanted {
-            let name = self.cache.seal(&self.vault, usage.id, extent.pack).name;
+            let source = Source { name: self.cache.seal(&self.vault, usage.id, extent.pack).name, is_cached };
             for segment in
                 self.cache.segments(pack::frames(extent.stored()), pack::frames(0..usage.used as usize).end)
             {
                 if started >= MOST {
                     return;
                 }
-                if let (slot, true) = self.cache.slot(name, &segment) {
+                if let (slot, true) = self.cache.slot(source, &segment) {
                     started += segment.len();
                     let shared = self.clone();
-                    self.fetchers.run(move || {
+                    let fetch = move || {
                         // If only this job holds it, it has left the cache unread.
                         if Arc::strong_count(&slot) > 1 {
-                            let _ = shared.cache.fill(&slot, &**shared.source(), name, segment);
+                            let _ = shared.cache.fill(&slot, shared.store_of(source), source, segment);
                         }
-                    });
+                    };
+                    background::prompt_io(|| self.fetchers.run(fetch));
                 }
             }
         }

@@ -171,6 +171,9 @@ impl Shared {
                 "run `plyfs key add` first",
             ));
         }
+        if let Err(error) = self.ply.expect_new_keys() {
+            return Ok(refused(error.to_string(), error.hint()));
+        }
         let run = Arc::new(Run {
             scope,
             background: Background::new(scope.repair, io_priority::set_idle)?,

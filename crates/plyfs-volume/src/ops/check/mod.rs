@@ -5,6 +5,7 @@
 
 mod long_paths;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -14,6 +15,7 @@ use self::long_paths::LongPaths;
 use super::links::Links;
 use super::walk::{Place, Visitor, walk};
 use crate::Assembly;
+use crate::editions::Editions;
 
 /// Hears what a check finds, as it does.
 pub trait Observer: Sync {
@@ -58,6 +60,27 @@ fn is_deleted(node: &dyn Node) -> bool {
 
 fn is_gone(error: &Error) -> bool {
     error.is(Errno::NOENT) || error.is(Errno::STALE)
+}
+
+impl Assembly {
+    /// Hears of the keys that the volume has been given since it was opened, perhaps on another device. A check would
+    /// take their entries for damage. Nothing vouches for the list, which can only make a repair more careful.
+    #[doc(hidden)]
+    pub fn expect_new_keys(&self) -> crate::Result<()> {
+        let Ok(keyring) = self.keyring() else { return Ok(()) };
+        let now = Editions::again(self.site.places(), &self.site.document())?;
+        let mut all_keys = self.all_keys.lock();
+        let new: BTreeSet<_> = now
+            .all()
+            .flat_map(|versions| versions.fingerprints())
+            .filter(|key| !all_keys.contains(key))
+            .collect();
+        if !new.is_empty() {
+            all_keys.extend(new);
+            keyring.expect(&all_keys);
+        }
+        Ok(())
+    }
 }
 
 impl Checker<'_> {
