@@ -241,7 +241,7 @@ impl Scrub<'_> {
     fn content(&mut self, lacking: &mut [bool]) -> Result<()> {
         let (node, links, repeat) = (self.node, self.links, Repeat(self.links.len()));
         let content = Content::open(node, links, &repeat)?;
-        lacking.iter_mut().zip(&content.files).for_each(|(lacking, file)| *lacking = file.is_none());
+        lacking.iter_mut().zip(&content.files).for_each(|(lacking, file)| *lacking |= file.is_none());
         let Verdict { undecided, members } = content.compare(self.judge, self.how == Inspect::Repair)?;
         for range in undecided {
             self.findings
