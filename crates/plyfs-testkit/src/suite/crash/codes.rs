@@ -1,7 +1,9 @@
-//! The limits of stacks with no mirror, whose plies keep no memory on the device.
+//! The limits of erasure and split, which keep no memory on the device.
 //!
-//! With one store too many out of sight, such a stack could not know that those left are stale. So no more stores
-//! are away or behind than it can spare, and none leaves between a crash and the resync after it.
+//! With one store too many out of sight, a code could not know that those left are stale. So in a stack with no
+//! mirror, no more stores are away or behind than it can spare, and none leaves between a crash and the resync after
+//! it. In a stack with one, only a code that either half of its members could serve needs care: one of its stores
+//! at a time may be away or behind.
 
 use super::layout::Set;
 use super::{Layout, Run};
@@ -42,10 +44,23 @@ impl Run<'_> {
         self.machine.refusals() > 0 && (layout.has_code() || !layout.has_mirror())
     }
 
+    fn keeps_majorities(&self, store: usize) -> bool {
+        let paths = self.trial.layout.paths();
+        let can_tie =
+            |ply: &&&Layout| matches!(ply, Layout::Coded(needed, members) if 2 * needed <= members.len());
+        paths[store].iter().filter(can_tie).all(|code| {
+            let is_under = |other: usize| paths[other].iter().any(|ply| std::ptr::eq(*ply, *code));
+            self.those(is_under) & self.allowance.behind & !(1 << store) == 0
+        })
+    }
+
     pub(super) fn allow_failure(&mut self, store: usize) -> bool {
         let (layout, behind) = (&self.trial.layout, self.allowance.behind.count_ones() as usize);
-        let allowed =
-            layout.has_mirror() || self.life.has_begun || layout.spare() == 0 || behind < layout.spare();
+        let allowed = if layout.has_mirror() {
+            self.keeps_majorities(store)
+        } else {
+            self.life.has_begun || layout.spare() == 0 || behind < layout.spare()
+        };
         self.allowance.grant(store, allowed)
     }
 
@@ -54,11 +69,12 @@ impl Run<'_> {
         // A code over encryption cannot copy a file that gives `EIO`, so its other members are not complete.
         let top = if let Layout::Encrypt(below) = layout { below } else { layout };
         let is_incomplete = top.has_encrypt() && self.promises.has_forfeit();
-        let behind = self.allowance.behind | 1 << store;
-        let allowed = layout.has_mirror()
-            || (behind.count_ones() as usize <= layout.spare()
-                && !self.allowance.awaits_resync
-                && !is_incomplete);
+        let behind = (self.allowance.behind | 1 << store).count_ones() as usize;
+        let allowed = if layout.has_mirror() {
+            self.keeps_majorities(store)
+        } else {
+            behind <= layout.spare() && !self.allowance.awaits_resync && !is_incomplete
+        };
         self.allowance.grant(store, allowed)
     }
 

@@ -105,7 +105,7 @@ impl Run<'_> {
                 return self.after_failure(stack);
             }
         }
-        self.allowance.resynced(self.away() == 0 && self.machine.refusals() == 0);
+        self.allowance.resynced(self.is_whole() && self.machine.refusals() == 0);
         if !self.is_whole() {
             return if self.wounds.is_empty() { Some(()) } else { self.check(stack.top(), Depth::Read) };
         }
