@@ -19,7 +19,11 @@ pub enum Event {
         line: String,
     },
     Found(SentFinding),
-    Ended(Box<Outcome>),
+    /// With the reason, if its repairs could not be made durable.
+    Ended {
+        outcome: Box<Outcome>,
+        unstored: Option<String>,
+    },
 }
 
 /// A [`Located`], as it is sent.

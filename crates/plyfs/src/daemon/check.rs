@@ -4,6 +4,7 @@
 //! step. Beyond that a repair may be interrupted anywhere, as by a kill.
 
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -147,13 +148,21 @@ impl Admitted {
     fn work(self, replies: &SyncSender<Reply>) {
         let Self(shared, run) = &self;
         run.background.adopt_thread();
-        // It fails only once the check has been stopped.
-        let report = |found: Located| _ = replies.send(Reply::Check(Event::Found(found.into())));
+        let has_repaired = AtomicBool::new(false);
+        let report = |found: Located| {
+            has_repaired.fetch_or(found.finding.repair.is_some(), Ordering::Relaxed);
+            // It fails only once the check has been stopped.
+            let _ = replies.send(Reply::Check(Event::Found(found.into())));
+        };
         let (caches, standing) = (Some(&shared.checks.caches), &run.standing);
         let checking =
             Checking { volume: &shared.volume, ply: &shared.ply, caches, standing, report: &report };
         let last = match checking.run(run.scope) {
-            Ok(outcome) => Reply::Check(Event::Ended(Box::new(outcome))),
+            Ok(outcome) => {
+                let settled = has_repaired.into_inner().then(|| shared.ply.settle());
+                let unstored = settled.and_then(Result::err).map(|error| error.to_string());
+                Reply::Check(Event::Ended { outcome: Box::new(outcome), unstored })
+            }
             Err(_) => interrupted(run.stopped_because.get().unwrap_or(&KEY_REMOVED)),
         };
         // First, so that the command's successor is admitted.

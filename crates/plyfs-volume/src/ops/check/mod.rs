@@ -53,9 +53,12 @@ struct Checker<'a> {
     interrupted: OnceLock<Error>,
 }
 
-/// Whether the user has deleted a node since it was found.
-fn is_deleted(node: &dyn Node) -> bool {
-    background::is_on() && node.attr().map_or_else(|error| is_gone(&error), |attr| attr.links == 0)
+/// Whether the user has deleted a node since it was found. Its attributes alone may be those of one store that has
+/// lost it.
+fn is_deleted(place: &Place<usize>, node: &Arc<dyn Node>) -> bool {
+    let Some(parent) = place.parent.as_ref().filter(|_| background::is_on()) else { return false };
+    node.attr().map_or_else(|error| is_gone(&error), |attr| attr.links == 0)
+        && !parent.found.node.lookup(&place.name).is_ok_and(|found| Arc::ptr_eq(&found.node, node))
 }
 
 fn is_gone(error: &Error) -> bool {
@@ -126,7 +129,7 @@ impl Checker<'_> {
 
     fn inspect(&self, place: &Place<usize>, Found { node, attr }: &Found) -> Option<PathBuf> {
         let mut findings = self.findings(node, self.how());
-        if !findings.is_empty() && place.parent.is_some() && is_deleted(&**node) {
+        if !findings.is_empty() && is_deleted(place, node) {
             findings.retain(|finding| finding.repair.is_some());
         }
         let is_damaged = findings.iter().any(|finding| finding.severity == Severity::Damage);
@@ -162,12 +165,12 @@ impl Visitor for Checker<'_> {
 
 /// Whether a change by the user explains why an entry could not be found or listed.
 fn has_changed(place: &Place<usize>) -> bool {
-    let Some(parent) = place.parent.as_ref().map(|parent| &*parent.found.node) else { return false };
+    let Some(parent) = &place.parent else { return false };
     let is_usable = |found: Found| {
-        found.attr.kind != Kind::Directory || found.node.list().is_ok() || is_deleted(&*found.node)
+        found.attr.kind != Kind::Directory || found.node.list().is_ok() || is_deleted(place, &found.node)
     };
-    match parent.lookup(&place.name) {
+    match parent.found.node.lookup(&place.name) {
         Ok(found) => is_usable(found),
-        Err(error) => error.is(Errno::NOENT) || is_deleted(parent),
+        Err(error) => error.is(Errno::NOENT) || is_deleted(&parent.place, &parent.found.node),
     }
 }

@@ -141,7 +141,7 @@ impl Check {
             );
             return Err(Failure::usage(message, "leave it out, or unmount the volume first"));
         }
-        Ok(Checked { outcome: mounted::check(mounted, self.scope(), tally)?, stored: Ok(()) })
+        mounted::check(mounted, self.scope(), tally)
     }
 
     /// With `--json`, prints a report whose only finding is why nothing could be checked.

@@ -3,14 +3,17 @@
 use std::io;
 
 use parking_lot::Mutex;
+use plyfs_core::{Errno, Error};
 use plyfs_volume::Volume;
 
+use super::Checked;
 use super::tally::Tally;
-use crate::checking::{Outcome, Scope, refuse_repair};
+use crate::checking::{Scope, refuse_repair};
 use crate::control::check::Event;
 use crate::control::{Client, PATIENCE, Reply, Request};
 use crate::failure::{Failure, Result};
 use crate::mounts::{self, Mounted};
+use crate::offline::stored;
 use crate::output::tell;
 use crate::progress::showing;
 
@@ -26,7 +29,7 @@ pub fn writer_of(volume: &Volume) -> Result<Option<Mounted>> {
     Ok(mounts.into_iter().find(|mounted| !mounted.read_only && serves(mounted, volume)))
 }
 
-pub fn check(mounted: &Mounted, scope: Scope, tally: &Tally) -> Result<Outcome> {
+pub fn check(mounted: &Mounted, scope: Scope, tally: &Tally) -> Result<Checked> {
     if scope.repair && mounted.read_only {
         return Err(refuse_repair());
     }
@@ -39,14 +42,15 @@ pub fn check(mounted: &Mounted, scope: Scope, tally: &Tally) -> Result<Outcome> 
     })?;
     let line = Mutex::new(String::from("checking"));
     match showing(|| line.lock().clone(), || follow(&mut client, scope, tally, &line)) {
-        Ok(Reply::Check(Event::Ended(outcome))) => {
+        Ok(Reply::Check(Event::Ended { outcome, unstored })) => {
             for key in &outcome.missing_keys {
                 tell(
                     "warning",
                     &format!("the mount lacks the key {key}, so the files under it are left out"),
                 );
             }
-            Ok(*outcome)
+            let stored = stored(unstored.map_or(Ok(()), |why| Err(Error::new(Errno::IO, why))));
+            Ok(Checked { outcome: *outcome, stored })
         }
         Ok(Reply::Refused { message, hint }) => Err(Failure::new(message, hint)),
         Err(error) if error.kind() == io::ErrorKind::Other => Err(Failure::new(
