@@ -56,7 +56,7 @@ impl Store for Links {
 #[test]
 fn kills_power_cuts_failures_and_full_stores() {
     let contents = Arc::<Mutex<Vec<_>>>::default();
-    let tally = survive(Trial { seeds: 16, ..Trial::default() }, |stores, is_new| {
+    let tally = survive(Trial { seeds: 16, drops_when_full: true, ..Trial::default() }, |stores, is_new| {
         let store = Arc::new(Links { root: stores[0].root(), contents: contents.clone() });
         if is_new {
             contents.lock().clear();

@@ -182,7 +182,7 @@ fn a_store_that_a_later_version_has_written_is_neither_used_nor_changed() {
         newer() {
           rm -rf vault a b; cp -a start/* .; sed -i "${@:2}"; before=$(manifest b)
           ply import vault in; ply passwd vault --new-passphrase-file pw --kdf cheap
-          says "$1" ply check vault --repair
+          warns "$1" ply check vault --repair
           equal "$(manifest b)" "$before"
         }
         for file in plyfs.toml .plyfs/spare.toml .plyfs/store.toml; do
