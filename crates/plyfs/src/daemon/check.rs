@@ -11,6 +11,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use parking_lot::{Condvar, Mutex};
+use plyfs_core::Ply;
 use plyfs_core::background::Background;
 use plyfs_fuse::{Caches, Mount, Remounts};
 use rustix::io::Errno;
