@@ -102,6 +102,22 @@ pub fn prompt_io<T>(call: impl FnOnce() -> T) -> T {
     with_io(false, call)
 }
 
+/// Whether this thread is inside [`idle_io`], so that a busy disk may keep it waiting for many seconds.
+pub fn has_idle_io() -> bool {
+    HAS_IDLE_IO.get()
+}
+
+/// Gives a job for another thread the I/O priority that this one has now.
+pub fn with_my_io<T>(job: impl FnOnce() -> T + Send) -> impl FnOnce() -> T + Send {
+    let set_idle_io = has_idle_io().then(current).flatten().map(|work| work.set_idle_io);
+    move || {
+        set_idle_io.inspect(|set| set(true));
+        let result = job();
+        set_idle_io.inspect(|set| set(false));
+        result
+    }
+}
+
 fn with_io<T>(is_idle: bool, call: impl FnOnce() -> T) -> T {
     let Some(work) = (HAS_IDLE_IO.get() != is_idle).then(current).flatten() else { return call() };
     let set = |is_idle| {

@@ -8,7 +8,9 @@ mod long_paths;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use plyfs_core::{Errno, Error, Finding, Found, Inspect, Kind, Node, Ply, Result, Severity, background};
 
 use self::long_paths::LongPaths;
@@ -16,6 +18,10 @@ use super::links::Links;
 use super::walk::{Place, Visitor, walk};
 use crate::Assembly;
 use crate::editions::Editions;
+
+/// Asking the stores how they are costs more than checking a small file. A ply that has just lost one refuses a repair
+/// by itself.
+const HEALTH_TRUSTED: Duration = Duration::from_millis(20);
 
 /// Hears what a check finds, as it does.
 pub trait Observer: Sync {
@@ -36,7 +42,15 @@ pub trait Observer: Sync {
 /// It fails only in the background: `ECANCELED` if it was stopped, and `ENOKEY` if a key was removed.
 pub fn check(ply: &Assembly, repair: bool, names_all: bool, observer: &dyn Observer) -> Result<()> {
     let (links, long_paths) = (Links::default(), LongPaths::new(ply, names_all));
-    let checker = Checker { ply, repair, observer, links, long_paths, interrupted: OnceLock::new() };
+    let checker = Checker {
+        ply,
+        repair,
+        observer,
+        links,
+        long_paths,
+        interrupted: OnceLock::new(),
+        asked: Mutex::default(),
+    };
     walk(&ply.root(), &checker);
     checker.interrupted.into_inner().map_or_else(background::go_on, Err)?;
     checker.long_paths.notices().into_iter().for_each(|(path, notice)| observer.found(path, notice));
@@ -51,6 +65,8 @@ struct Checker<'a> {
     links: Links<Option<PathBuf>>,
     long_paths: LongPaths,
     interrupted: OnceLock<Error>,
+    /// When the stores were last asked, and whether all were current.
+    asked: Mutex<Option<(Instant, bool)>>,
 }
 
 /// Whether the user has deleted a node since it was found. Its attributes alone may be those of one store that has
@@ -89,7 +105,16 @@ impl Assembly {
 impl Checker<'_> {
     /// A store that is not read may hold what is damaged here, and would get the zeros of a repair on its return.
     fn how(&self) -> Inspect {
-        if self.repair && self.ply.lagging().is_empty() { Inspect::Repair } else { Inspect::Look }
+        if !self.repair {
+            return Inspect::Look;
+        }
+        let mut asked = self.asked.lock();
+        let recent = asked.filter(|(when, _)| when.elapsed() < HEALTH_TRUSTED);
+        let ask = || {
+            let are_current = self.ply.lagging().is_empty();
+            (Instant::now(), are_current)
+        };
+        if asked.insert(recent.unwrap_or_else(ask)).1 { Inspect::Repair } else { Inspect::Look }
     }
 
     /// Notes an error that says nothing of the volume, but keeps the check from being complete.
