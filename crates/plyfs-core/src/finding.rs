@@ -3,6 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 
+use crate::{File, Result};
+
 /// How far an inspection may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inspect {
@@ -24,6 +26,36 @@ pub trait Judge {
 
     /// Whether this is authentic as the value of that extended attribute.
     fn xattr(&self, name: &OsStr, value: &[u8]) -> bool;
+}
+
+/// What a ply that authenticates lends for good to a mirror below it, which has to judge stored files by itself.
+///
+/// Only [`with_notes`](Self::with_notes) calls the plies below. The rest may be called with their locks held.
+pub trait Verifier: Send + Sync {
+    /// Looks at both ends of a stored file.
+    fn examine(&self, file: &dyn File) -> Result<Examined>;
+
+    /// Whether this is known to be authentic as some symlink's target.
+    fn target(&self, target: &OsStr) -> bool;
+
+    /// Whether this is authentic as the value of some extended attribute.
+    fn xattr(&self, value: &[u8]) -> bool;
+
+    /// A verifier that also knows which files a crash has left unfinished, and takes that for no damage.
+    fn with_notes(&self) -> Result<Box<dyn Verifier>>;
+}
+
+/// What the ends of a stored file show.
+#[derive(Default)]
+pub struct Examined {
+    /// Judges its pages. `None` if it is empty, or if no key at hand opens any of it.
+    pub judge: Option<Box<dyn Judge>>,
+    /// Tells it from other files, and from what it held before it was last emptied, if anything does.
+    pub id: Option<[u8; 16]>,
+    /// The first page that may be a hole.
+    pub first_hole: u64,
+    /// Whether its end is missing or spoilt, or nothing of it opens.
+    pub is_damaged: bool,
 }
 
 /// How much a [`Finding`] matters.

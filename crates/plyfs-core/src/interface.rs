@@ -27,6 +27,21 @@ pub trait Ply: Send + Sync {
 
     /// Finishes all background work and makes everything durable. The ply stays usable.
     fn settle(&self) -> Result<()>;
+
+    /// What a mirror above may assume of it. It must not wait for a store. The default assumes nothing.
+    fn vitals(&self) -> Vitals {
+        Vitals::default()
+    }
+}
+
+/// What a ply knows of the store under it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    /// Whether its calls end in this machine's kernel, with no server or daemon to wait for.
+    pub is_local: bool,
+    /// Names the cache that holds its unsynced changes. While this stays the same, even a killed process has lost
+    /// none that it had finished.
+    pub cache: Option<u64>,
 }
 
 /// A file, directory, symlink or special file.

@@ -1,7 +1,7 @@
 //! The interface that every ply of a plyfs volume offers, and uses of its children.
 //!
-//! A [`Ply`] hands out [`Node`]s, and a node that is a regular file opens as a [`File`]. No method has a
-//! default: a forgotten one would bypass encryption. A ply that transforms what passes through it
+//! A [`Ply`] hands out [`Node`]s, and a node that is a regular file opens as a [`File`]. No method that
+//! carries data has a default: a forgotten one would bypass encryption. A ply that transforms what passes through it
 //! supplies a codec to one of the two adapters, [`content`] and [`names`], which do all the forwarding.
 
 #![forbid(unsafe_code)]
@@ -26,9 +26,9 @@ pub mod tree;
 
 pub use attr::{Attr, Kind, NewNode, Owner, SetAttr, Space, Time};
 pub use error::{Errno, Error, Result};
-pub use finding::{Finding, Inspect, Judge, Severity};
+pub use finding::{Examined, Finding, Inspect, Judge, Severity, Verifier};
 pub use interface::{
-    Access, DirEntry, File, Found, NAME_MAX, Node, Ply, Rename, Seek, SetXattr, TARGET_MAX, Verify,
+    Access, DirEntry, File, Found, NAME_MAX, Node, Ply, Rename, Seek, SetXattr, TARGET_MAX, Verify, Vitals,
     check_name, downcast,
 };
 pub use pages::{PAGE, Pages, is_zero};

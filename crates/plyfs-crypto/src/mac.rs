@@ -12,6 +12,14 @@ impl Key {
         scrubbed(|| self.hmac(purpose, message).finalize().into_bytes().into())
     }
 
+    /// The MAC of `parts`, joined, under this key itself. It must be a [subkey](Self::subkey) with no other use.
+    pub fn tag(&self, parts: &[&[u8]]) -> [u8; 32] {
+        scrubbed(|| {
+            let hmac = Hmac::<Sha256>::new_from_slice(self.expose()).expect("HMAC takes any key");
+            parts.iter().fold(hmac, Mac::chain_update).finalize().into_bytes().into()
+        })
+    }
+
     /// Whether `mac` is what [`mac`](Self::mac) gives, compared in constant time.
     pub fn verifies(&self, purpose: &str, message: &[u8], mac: &[u8; 32]) -> bool {
         scrubbed(|| self.hmac(purpose, message).verify_slice(mac).is_ok())

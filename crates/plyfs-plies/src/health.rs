@@ -43,6 +43,13 @@ pub struct MemberHealth {
     pub differences: u64,
 }
 
+impl MemberHealth {
+    pub(crate) fn missing(name: String) -> Self {
+        let (reason, copied, progress, last_current, differences) = Default::default();
+        Self { name, condition: Condition::Missing, reason, copied, progress, last_current, differences }
+    }
+}
+
 /// The bytes that a resync has to compare or copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {

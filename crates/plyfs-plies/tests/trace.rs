@@ -92,7 +92,7 @@ fn neither_traces_nor_stats_change_the_groups_or_what_is_stored() {
         let writer = created(&if traces { traced(plain.clone()) } else { plain.clone() }, stats);
         let ply = writer.open().unwrap();
         tree::write_durably(&*ply.root(), "file", &content).and_then(|()| ply.settle()).unwrap();
-        let groups = writer.groups().into_iter().map(|(name, group)| (name, group.health()));
+        let groups = writer.with_members().into_iter().map(|name| (writer.members(&name), name));
         let groups: Vec<_> = groups.collect();
         drop(ply);
 
@@ -108,9 +108,9 @@ fn neither_traces_nor_stats_change_the_groups_or_what_is_stored() {
         let ply = reader.open().unwrap();
         assert!(
             reader
-                .groups()
+                .with_members()
                 .iter()
-                .flat_map(|(_, group)| group.health())
+                .flat_map(|name| reader.members(name))
                 .all(|member| member.condition == Condition::Current)
         );
         assert_eq!(tree::read_small(&*ply.root(), "file", content.len()).unwrap(), content);

@@ -366,4 +366,8 @@ impl Ply for Connected {
         joined.wait_while(&mut joining.lock(), |joining| joining.as_ref() == Some(&self.name));
         self.ply.settle()
     }
+
+    fn vitals(&self) -> plyfs_core::Vitals {
+        self.ply.vitals()
+    }
 }

@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use super::block::{self, Seal};
 use super::layout::{PAGE_LEN, SIZE_MAX};
-use super::node::ContentNode;
 use super::note::{Note, Period};
 use super::scan::{is_authentic, search_back};
-use super::survey::{First, Survey, Torn};
+use super::survey::{First, Survey, Surveyor, Torn};
 use super::{BlockCodec, FileCodec, spare};
 use crate::{File, Result, is_zero};
 
 /// How many pages a guess at the header is tried on when a file is opened. A repair tries them all.
 const TRIES: usize = 64;
 
-impl ContentNode {
+impl Surveyor<'_> {
     /// `unreadable` is the survey of a file that is damaged as a whole.
     pub(super) fn survey_without_first(
         &self,
@@ -24,7 +23,7 @@ impl ContentNode {
         unreadable: Survey,
     ) -> Result<Survey> {
         let len = unreadable.len;
-        let notes = if is_zero(first) { self.content.notes.broken(self.key()?)? } else { Vec::new() };
+        let notes = if is_zero(first) { self.0.broken()? } else { Vec::new() };
         let torn = birth(&notes, file, codecs, len)?.map(|period| Torn { period, len: 0 });
         let Some(codec) = first_fit(file, len, guesses(file, codecs, first, len)?, TRIES)? else {
             // Without the file's id, no page of it will ever open.

@@ -30,6 +30,7 @@ mod spare;
 mod state;
 mod survey;
 mod symlink;
+mod verifier;
 mod watch;
 mod write;
 mod xattr;
@@ -47,7 +48,7 @@ use self::notes::Notes;
 use self::recovery::Recovery;
 use self::settler::Settler;
 use self::watch::Watches;
-use crate::{Access, Errno, Error, Node, NodeTable, Ply, Result, Ring};
+use crate::{Access, Errno, Error, Node, NodeTable, Ply, Result, Ring, Vitals};
 
 /// What a ply supplies to have its content changed.
 pub trait BlockCodec: Send + Sync {
@@ -183,6 +184,10 @@ impl Ply for Covered {
 
     fn settle(&self) -> Result<()> {
         self.content.settle().and(self.content.lost_syncs.report_all())
+    }
+
+    fn vitals(&self) -> Vitals {
+        self.content.child.vitals()
     }
 }
 

@@ -1,9 +1,11 @@
 //! Finds out how long a stored file is, and whether its ends are whole.
 
+use std::sync::Arc;
+
 use super::block::{self, Page, Seal, Stamp};
 use super::layout::{self, PAGE_LEN, SIZE_MAX};
 use super::node::ContentNode;
-use super::note::Period;
+use super::note::{Note, Period};
 use super::notes::Standing;
 use super::scan::{is_authentic, open_any, read_or_spoil, search_back};
 use super::{BlockCodec, FileCodec, spare};
@@ -118,25 +120,49 @@ impl Survey {
     }
 }
 
+/// What is known of the periods of one key.
+pub(super) trait Periods {
+    fn standing(&self, period: Period) -> Result<Standing>;
+    fn broken(&self) -> Result<Vec<Arc<Note>>>;
+}
+
+impl Periods for ContentNode {
+    fn standing(&self, period: Period) -> Result<Standing> {
+        self.content.notes.standing(self.key()?, period)
+    }
+
+    fn broken(&self) -> Result<Vec<Arc<Note>>> {
+        self.content.notes.broken(self.key()?)
+    }
+}
+
 impl ContentNode {
     pub(super) fn survey(&self, file: &dyn File) -> Result<Survey> {
-        let (codecs, mut first) = (self.codec()?, Pages::new(PAGE));
+        Surveyor(self).survey(file, &*self.codec()?)
+    }
+}
+
+pub(super) struct Surveyor<'a>(pub(super) &'a dyn Periods);
+
+impl Surveyor<'_> {
+    pub(super) fn survey(&self, file: &dyn File, codecs: &dyn BlockCodec) -> Result<Survey> {
+        let mut first = Pages::new(PAGE);
         read_or_spoil(file, 0, &mut first)?;
-        let stored = self.survey_from(file, &*codecs, &first)?;
+        let stored = self.survey_from(file, codecs, &first)?;
         if stored.codec.is_some() || stored.len < PAGE_LEN {
             return Ok(stored);
         }
         let mut other = Pages::new(PAGE);
-        if find_other_first(file, &*codecs, &first, stored.len, &mut other) {
-            return self.survey_from(file, &*codecs, &other);
+        if find_other_first(file, codecs, &first, stored.len, &mut other) {
+            return self.survey_from(file, codecs, &other);
         }
         if !stored.is_damaged() {
             return Ok(stored);
         }
-        if is_newer(&*codecs, &first) {
+        if is_newer(codecs, &first) {
             return Err(Error::newer("the file"));
         }
-        self.survey_without_first(file, &*codecs, &first, stored)
+        self.survey_without_first(file, codecs, &first, stored)
     }
 
     fn survey_from(&self, file: &dyn File, codecs: &dyn BlockCodec, first: &[u8]) -> Result<Survey> {
@@ -164,7 +190,7 @@ impl ContentNode {
         {
             return Ok(unreadable);
         }
-        self.weigh_seal(&mut stored, block::stamp(first), first_len as u64)?;
+        self.weigh_seal(&mut stored, block::stamp(first), first_len as u64);
         // A seal that ends inside the last spoilt block knows the size better than that block's end does.
         let ends_inside = stored.seal.len > stored.size
             && layout::blocks(stored.seal.len) == layout::blocks(stored.claimed)
@@ -179,15 +205,15 @@ impl ContentNode {
     }
 
     /// Works out how much of the seal holds, and how much of the file is durable.
-    fn weigh_seal(&self, stored: &mut Survey, stamp: Stamp, first_len: u64) -> Result<()> {
+    fn weigh_seal(&self, stored: &mut Survey, stamp: Stamp, first_len: u64) {
         let seal = stored.seal;
         let Some(pending) = seal.pending else {
             // Block 0 vouches for its own payload with no sync.
             stored.durable = Some(seal.len).filter(|&len| layout::blocks(len) > 1);
-            return Ok(());
+            return;
         };
         stored.durable = Some(seal.durable_len()).filter(|&len| len > 0);
-        match self.content.notes.standing(self.key()?, pending.period) {
+        match self.0.standing(pending.period) {
             Ok(Standing::Open(note)) if !note.confirms(&stamp) => {
                 stored.unconfirmed = Some((pending.period, stamp));
             }
@@ -199,7 +225,6 @@ impl ContentNode {
             Ok(_) => (stored.durable, stored.seal.pending) = (Some(seal.len), None),
             Err(error) => stored.notes_error = Some(error),
         }
-        Ok(())
     }
 }
 

@@ -113,4 +113,8 @@ impl Ply for NamesPly {
         self.names.spares.expire();
         self.child.settle()
     }
+
+    fn vitals(&self) -> crate::Vitals {
+        self.child.vitals()
+    }
 }

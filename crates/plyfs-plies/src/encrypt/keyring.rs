@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use plyfs_core::content::{self, BlockCodec, Covered};
 use plyfs_core::names::{self, NameCodec};
-use plyfs_core::{Access, Cover, Errno, Node, Ply, Result, Ring};
+use plyfs_core::{Access, Cover, Errno, Node, Ply, Result, Ring, Verifier, Vitals};
 use plyfs_crypto::{Fingerprint, Header, Key};
 
 use super::Options;
@@ -94,6 +94,11 @@ impl Keyring {
         })
     }
 
+    /// Judges what its child stores, with the keys of the moment.
+    pub(crate) fn verifier(&self) -> Box<dyn Verifier> {
+        self.ply.verifier()
+    }
+
     /// The keys that it has, the first first.
     pub fn list(&self) -> Vec<Fingerprint> {
         self.lists.lock().held.clone()
@@ -160,5 +165,9 @@ impl Ply for Keyring {
 
     fn settle(&self) -> Result<()> {
         self.ply.settle()
+    }
+
+    fn vitals(&self) -> Vitals {
+        self.ply.vitals()
     }
 }

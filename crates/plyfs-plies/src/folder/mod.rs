@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
-use plyfs_core::{Access, Errno, Kind, NewNode, Node, Owner, Ply, Result};
+use plyfs_core::{Access, Errno, Kind, NewNode, Node, Owner, Ply, Result, Vitals};
 use rustix::fs::{Mode, OFlags};
 
 use self::changes::Changes;
@@ -87,6 +87,7 @@ fn open_as(
         process: Owner { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() },
         pins_unlinked: sys::keeps_unlinked_nodes(&fd)?,
         is_local: sys::is_local(&fd)?,
+        mount: sys::mount_identity(&fd),
         is_fuse,
         lacks_xattrs: is_fuse && sys::lacks_xattrs(&fd),
         is_btrfs_store: is_store && sys::is_btrfs(&fd)?,
@@ -127,6 +128,8 @@ struct Folder {
     process: Owner,
     pins_unlinked: bool,
     is_local: bool,
+    /// Tells this mount of its file system from every other.
+    mount: Option<u64>,
     is_fuse: bool,
     lacks_xattrs: bool,
     is_btrfs_store: bool,
@@ -219,5 +222,10 @@ impl Ply for FolderPly {
 
     fn settle(&self) -> Result<()> {
         self.0.settle()
+    }
+
+    fn vitals(&self) -> Vitals {
+        let Folder { is_local, mount, .. } = *self.0.folder;
+        Vitals { is_local, cache: mount.filter(|_| is_local) }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use plyfs_core::{
     Access, Attr, DirEntry, Errno, Error, File, Finding, Found, Inspect, Judge, Kind, NewNode, Node, Pages,
-    Rename, Result, Seek, SetAttr, SetXattr, Space, check_name, downcast,
+    Rename, Result, Seek, SetAttr, SetXattr, Space, background, check_name, downcast,
 };
 use rustix::fs::{self, AtFlags, OFlags, RawDir, XattrFlags};
 
@@ -331,8 +331,9 @@ impl Node for FolderNode {
         if self.kind == Kind::File && how != Inspect::Glance && judge.is_none() {
             let (file, mut buffer, mut from) = (self.open(Access::Read)?, Pages::new(STEP), 0);
             while let Some(at) = file.seek(from, Seek::Data)? {
+                background::pause()?;
                 from = at.saturating_add(STEP as u64);
-                if let Err(error) = file.read_at(at, &mut buffer) {
+                if let Err(error) = background::idle_io(|| file.read_at(at, &mut buffer)) {
                     findings.push(Finding::damage(format!("the store cannot read it: {error}")).at(at..from));
                 }
             }

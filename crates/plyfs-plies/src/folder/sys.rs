@@ -230,3 +230,12 @@ pub(super) fn start_writeback(fd: &OwnedFd, offset: u64, len: u64) {
     // SAFETY: the call takes no pointer, and the descriptor is open. It is a hint, so its result is of no use.
     unsafe { libc::sync_file_range(fd.as_raw_fd(), offset as _, len as _, libc::SYNC_FILE_RANGE_WRITE) };
 }
+
+/// A number that no other mount has, in this boot or another. Before Linux 6.8 there is none.
+pub(super) fn mount_identity(fd: &OwnedFd) -> Option<u64> {
+    const MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(libc::STATX_MNT_ID_UNIQUE);
+    let stat = fs::statx(fd, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, MNT_ID_UNIQUE).ok()?;
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok()?;
+    (stat.stx_mask & MNT_ID_UNIQUE.bits() != 0)
+        .then(|| xxhash_rust::xxh3::xxh3_64_with_seed(&boot, stat.stx_mnt_id))
+}

@@ -35,7 +35,6 @@ mod slot;
 mod striped;
 mod touched;
 mod twins;
-mod wire;
 mod witness;
 
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -48,6 +47,7 @@ use plyfs_core::{Access, Error, Node, Ply, Result};
 use self::holders::Holder;
 use self::keeper::Keeper;
 use self::node::{Anchor, GroupNode};
+pub(crate) use self::record::Record;
 use self::roster::Roster;
 pub(crate) use self::scheme::xor;
 pub use self::scheme::{Code, Scheme};
@@ -76,6 +76,10 @@ impl Member {
         connect: impl Fn() -> Result<Arc<dyn Ply>> + Send + Sync + 'static,
     ) -> Self {
         Self { name: name.into(), connect: Arc::new(connect) }
+    }
+
+    pub(crate) fn connect(&self) -> Result<Arc<dyn Ply>> {
+        (self.connect)()
     }
 }
 

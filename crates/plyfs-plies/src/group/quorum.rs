@@ -7,49 +7,17 @@ use plyfs_core::{Access, Errno, Error, Result};
 
 use super::Shared;
 use super::slot::Link;
-
-/// A member has nothing of a node that has no name left. That is no fault: it returned after the name had gone.
-pub(super) const UNCONCERNED: Errno = Errno::NOMSG;
+use crate::faults::reserved;
+pub(super) use crate::faults::{
+    UNCONCERNED, if_supported, is_fault, is_full, is_unreachable, is_unsupported,
+};
 
 /// A write of this many bytes takes longer than starting a thread.
 pub(super) const WORTH_A_THREAD: usize = 192 << 10;
 
-/// Whether an error says that a member could not do its part, rather than that the call was wrong.
-pub(super) fn is_fault(error: &Error) -> bool {
-    use Errno as E;
-    let gone = matches!(error.errno(), E::NODEV | E::NXIO | E::NOMEDIUM | E::STALE | E::SHUTDOWN);
-    is_full(error)
-        || gone
-        || is_unreachable(error)
-        || matches!(error.errno(), E::ROFS | E::IO | E::REMOTEIO | E::UCLEAN | E::BADMSG)
-}
-
-pub(super) fn is_full(error: &Error) -> bool {
-    error.is(Errno::NOSPC) || error.is(Errno::DQUOT)
-}
-
-pub(super) fn is_unreachable(error: &Error) -> bool {
-    use Errno as E;
-    let lost =
-        matches!(error.errno(), E::NOTCONN | E::TIMEDOUT | E::CONNABORTED | E::CONNRESET | E::CONNREFUSED);
-    lost || matches!(error.errno(), E::HOSTDOWN | E::HOSTUNREACH | E::NETDOWN | E::NETUNREACH)
-}
-
-/// Whether an error says that a member lacks a feature.
-pub(super) fn is_unsupported(error: &Error) -> bool {
-    [Errno::OPNOTSUPP, Errno::NOSYS, Errno::PERM].contains(&error.errno())
-}
-
-/// Goes without a feature that a member lacks.
-pub(super) fn if_supported<T>(result: Result<T>) -> Result<()> {
-    result.map(drop).or_else(|error| if is_unsupported(&error) { Ok(()) } else { Err(error) })
-}
-
 /// Reserves room on every member that can. It fails if one is full, or none can.
 pub(super) fn reserve(links: &[Arc<Link>], call: impl Fn(&Link) -> Result<()>) -> Result<()> {
-    let results: Vec<_> = links.iter().map(|link| call(link)).collect();
-    let full = results.iter().find(|result| result.as_ref().is_err_and(is_full));
-    full.or(results.iter().find(|result| result.is_ok())).or(results.first()).cloned().unwrap_or(Ok(()))
+    reserved(links.iter().map(|link| call(link)))
 }
 
 pub(super) type Answers<T> = Vec<(Arc<Link>, T)>;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use plyfs_core::{Access, Errno, File, PAGE, Ply, Result, tree};
 
-use super::wire::{Magic, Reader, Writer, refuse_newer};
+use crate::frame::{Magic, Reader, Writer, refuse_newer};
 
 const MAGIC: Magic = *b"pgr1";
 /// Two pages apart, so that a child with blocks of its own keeps them in different ones.
@@ -40,19 +40,19 @@ impl Cause {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Record {
-    pub(super) sequence: u64,
-    pub(super) volume: [u8; 16],
-    pub(super) member: u64,
+pub(crate) struct Record {
+    pub(crate) sequence: u64,
+    pub(crate) volume: [u8; 16],
+    pub(crate) member: u64,
     /// Changes may be under way, or not yet durable.
-    pub(super) dirty: bool,
+    pub(crate) dirty: bool,
     /// The member is known to be behind, and may be half copied.
-    pub(super) incomplete: bool,
+    pub(crate) incomplete: bool,
     /// A directory has been renamed while a member was away.
-    pub(super) moved: bool,
+    pub(crate) moved: bool,
     /// The member durably holds every change made before this second.
-    pub(super) since: i64,
-    pub(super) absences: Vec<Absence>,
+    pub(crate) since: i64,
+    pub(crate) absences: Vec<Absence>,
 }
 
 pub(super) fn file_name(level: u8) -> String {
@@ -74,7 +74,7 @@ impl Record {
         }
     }
 
-    fn parse(slot: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(slot: &[u8]) -> Option<Self> {
         let (mut body, _) = Reader::open(MAGIC, slot)?;
         let (sequence, volume) = (body.number()?, body.bytes()?.try_into().ok()?);
         let (member, flags, since) = (body.number()?, body.number()?, body.number()?.cast_signed());

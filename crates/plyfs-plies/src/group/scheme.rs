@@ -45,10 +45,6 @@ impl dyn Code + '_ {
 pub struct Scheme(Option<Arc<dyn Code>>);
 
 impl Scheme {
-    pub(crate) fn copies() -> Self {
-        Self(None)
-    }
-
     /// The scheme that gives each member its shard of `code`.
     pub fn coded(code: impl Code + 'static) -> Self {
         Self(Some(Arc::new(code)))

@@ -1,21 +1,25 @@
 //! Builds a tree of plies from a plan.
 
+mod build;
 mod members;
 mod plan;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use plyfs_core::{Access, Errno, Error, Ply, Result};
 use plyfs_crypto::{Fingerprint, Key};
 
+use self::build::Context;
 use self::plan::Above;
 pub use self::plan::{Plan, Shape};
 use crate::encrypt::Keyring;
-use crate::group::{Group, Member, Setup};
-use crate::trace::{self, Figures, Meter};
-use crate::{mirror, split};
+use crate::group::{Group, Setup};
+use crate::mirror::{self, Mirror};
+use crate::switch::Switch;
+use crate::trace::{Figures, Meter};
 
 /// What every ply of a tower is built with.
 #[derive(Clone)]
@@ -29,7 +33,7 @@ pub struct Ground {
     pub volume: [u8; 16],
     /// Whether anything may be written.
     pub access: Access,
-    /// Whether groups use threads.
+    /// Whether mirrors and groups use threads.
     pub background: bool,
     /// Whether every ply is measured, and not only the traces.
     pub stats: bool,
@@ -39,6 +43,10 @@ pub struct Ground {
     pub memory: Option<Arc<dyn mirror::Memory>>,
     /// Whether a mirror opens all the same.
     pub accepts_stale: bool,
+    /// How many changes of a period a mirror syncs an exact record of, before its records cover whole folders.
+    pub exact_records: usize,
+    /// How long a mirror waits for a store that does not answer.
+    pub patience: Duration,
 }
 
 impl Ground {
@@ -60,18 +68,33 @@ impl Ground {
             stack_key: Arc::default(),
             memory: None,
             accepts_stale: false,
+            exact_records: mirror::EXACT_RECORDS,
+            patience: Duration::from_secs(12),
         }
     }
 }
 
-/// A plan, and the groups that have been built from it and are still in use.
+/// A ply that has members, or may gain some.
+#[derive(Clone)]
+enum Built {
+    Group(Weak<Group>),
+    Mirror(Weak<Mirror>),
+    Switch(Weak<Switch>),
+}
+
+/// A plan, and the plies that have been built from it and are still in use.
 pub struct Tower {
     ground: Ground,
     /// Kept only where members may have to be opened again under them. A keyring takes them over.
     keys: Mutex<Vec<Key>>,
     keyring: Mutex<Weak<Keyring>>,
     plan: Mutex<Plan>,
-    groups: Mutex<BTreeMap<String, (u8, Weak<Group>)>>,
+    /// By name, each with its level and what it was built with.
+    built: Mutex<BTreeMap<String, (u8, Built, Context)>>,
+    /// The member that is to lead each of these mirrors.
+    preferred: Mutex<BTreeMap<String, String>>,
+    /// How many conflict copies the mirrors made when they were opened, if there was anything to choose.
+    conflicts: Mutex<Option<usize>>,
     /// By name, so that a member keeps its figures when it is opened again.
     meters: Mutex<BTreeMap<String, Arc<Meter>>>,
 }
@@ -85,7 +108,9 @@ impl Tower {
             keys,
             keyring: Mutex::default(),
             plan: Mutex::new(plan),
-            groups: Mutex::default(),
+            built: Mutex::default(),
+            preferred: Mutex::default(),
+            conflicts: Mutex::default(),
             meters: Mutex::default(),
         })
     }
@@ -98,33 +123,25 @@ impl Tower {
     /// Opens all of it, and gives the top. A plan with a keyring can be opened only once.
     pub fn open(self: &Arc<Self>) -> Result<Arc<dyn Ply>> {
         let plan = self.plan.lock().clone();
-        self.build(&plan, Above::default())
+        self.build(&plan, Above::default(), &Context::default())
     }
 
     /// Readies the empty stores at and under the ply `name` for their first use.
     pub fn create(self: &Arc<Self>, name: &str) -> Result<()> {
         let (plan, above) = self.locate(name)?;
         plan.over.iter().try_for_each(|child| self.create(&child.name))?;
-        if plan.has_group(above) {
-            Group::create(Setup { background: false, ..self.setup_of(&plan, above) })?.settle()
-        } else {
-            Ok(())
+        let context = Context::default();
+        match self.group_setup(&plan, above, &context).filter(|_| plan.has_level(above)) {
+            Some(setup) => Group::create(Setup { background: false, ..setup })?.settle(),
+            None if plan.over.len() > 1 => Mirror::create(
+                &self.mirror_setup(&plan, above, &context),
+                self.mirror_members(&plan, &context),
+            ),
+            None => Ok(()),
         }
     }
 
-    /// The group of the ply `name`, if it is in use. That of a store is the mirror that it has to itself.
-    pub fn group(&self, name: &str) -> Option<Arc<Group>> {
-        self.groups.lock().get(name)?.1.upgrade()
-    }
-
-    /// The groups in use, by the names of their plies, from the bottom up.
-    pub fn groups(&self) -> Vec<(String, Arc<Group>)> {
-        let mut groups: Vec<_> = self.groups.lock().clone().into_iter().collect();
-        groups.sort_by_key(|(_, (level, _))| std::cmp::Reverse(*level));
-        groups.into_iter().filter_map(|(name, (_, group))| Some((name, group.upgrade()?))).collect()
-    }
-
-    /// What has been measured of the ply `name`, with any unsaid group on top of it, if it is being measured.
+    /// What has been measured of the ply `name`, with any unsaid ply on top of it, if it is being measured.
     pub fn figures(&self, name: &str) -> Option<Figures> {
         Some(self.meter(self.plan.lock().find(name, Above::default())?.0)?.figures())
     }
@@ -134,118 +151,27 @@ impl Tower {
         measured.then(|| self.meters.lock().entry(plan.name.clone()).or_default().clone())
     }
 
-    /// Brings every store that is there up to date. Goes on past one that fails, and returns the first error.
-    pub fn catch_up(&self) -> Result<()> {
-        self.groups().iter().map(|(_, group)| group.catch_up()).fold(Ok(()), Result::and)
-    }
-
-    /// Takes another plan, by which members are opened from now on, and returns the one before. Groups in use
-    /// have to be told of the change. A store may be put under a new mirror, which then has that store's group.
+    /// Takes another plan, by which members are opened from now on, and returns the one before. Plies in use have to
+    /// be told of the change. A store may be put under a new mirror, which then has that store's switch.
     pub fn replan(&self, plan: Plan) -> Plan {
-        fn rename(plan: &Plan, groups: &mut BTreeMap<String, (u8, Weak<Group>)>) {
+        fn rename(plan: &Plan, built: &mut BTreeMap<String, (u8, Built, Context)>) {
             if let (Shape::Mirror, [first, ..]) = (&plan.shape, &plan.over[..])
                 && let first = first.past_traces()
                 && matches!(first.shape, Shape::Store(_))
-                && let Some(group) =
-                    groups.get(&first.name).filter(|(_, group)| group.strong_count() > 0).cloned()
+                && let Some(own @ (_, Built::Switch(switch), _)) = built.get(&first.name)
+                && switch.strong_count() > 0
             {
-                groups.entry(plan.name.clone()).or_insert(group);
+                let own = own.clone();
+                built.entry(plan.name.clone()).or_insert(own);
             }
-            plan.over.iter().for_each(|child| rename(child, groups));
+            plan.over.iter().for_each(|child| rename(child, built));
         }
-        rename(&plan, &mut self.groups.lock());
+        rename(&plan, &mut self.built.lock());
         std::mem::replace(&mut self.plan.lock(), plan)
-    }
-
-    /// What the group of the ply `name` is made of, as [`Group::prefer`] needs it. Its members are those to
-    /// give to [`Group::add`] and [`Group::replace`].
-    pub fn setup(self: &Arc<Self>, name: &str) -> Result<Setup> {
-        self.locate(name).map(|(plan, above)| self.setup_of(&plan, above))
     }
 
     fn locate(&self, name: &str) -> Result<(Plan, Above)> {
         let found = self.plan.lock().find(name, Above::default()).map(|(plan, above)| (plan.clone(), above));
         found.ok_or_else(|| Error::new(Errno::NOENT, format!("there is no ply named `{name}`")))
-    }
-
-    fn setup_of(self: &Arc<Self>, plan: &Plan, above: Above) -> Setup {
-        let Ground { volume, access, background, .. } = &self.ground;
-        let scheme = match plan.shape {
-            Shape::Store(_) | Shape::Mirror | Shape::Trace => mirror::scheme(),
-            Shape::Encrypt(_) => split::scheme(1),
-            Shape::Coded(ref scheme) => scheme.clone(),
-        };
-        // Each goes by the plan of the moment, in which the child at an index may have become a mirror.
-        let member = |(index, child): (usize, &Plan)| {
-            let (tower, parent, name) = (self.clone(), plan.name.clone(), child.past_traces().name.clone());
-            Member::new(name.clone(), move || {
-                let (parent, above) = tower.locate(&parent)?;
-                let child = match parent.shape {
-                    Shape::Mirror => parent.over.iter().find(|child| child.past_traces().name == name),
-                    _ => parent.over.get(index),
-                };
-                tower.build(child.ok_or(Errno::NOENT)?, parent.below(above))
-            })
-        };
-        let members = match plan.shape {
-            Shape::Store(_) | Shape::Encrypt(_) => {
-                let (tower, name) = (self.clone(), plan.name.clone());
-                vec![Member::new(&plan.name, move || {
-                    tower.locate(&name).and_then(|(plan, above)| tower.bare(&plan, above))
-                })]
-            }
-            _ => plan.over.iter().enumerate().map(member).collect(),
-        };
-        Setup {
-            level: above.groups,
-            access: *access,
-            background: *background,
-            ..Setup::new(scheme, members, *volume)
-        }
-    }
-
-    fn build(self: &Arc<Self>, plan: &Plan, above: Above) -> Result<Arc<dyn Ply>> {
-        let ply = self.unmeasured(plan, above)?;
-        let Some(meter) = self.meter(plan) else { return Ok(ply) };
-        let top = self.plan.lock();
-        let upper = top.path(&plan.name).into_iter().flatten().skip(1).find_map(|upper| self.meter(upper));
-        drop(top);
-        Ok(trace::over(ply, meter, upper))
-    }
-
-    fn unmeasured(self: &Arc<Self>, plan: &Plan, above: Above) -> Result<Arc<dyn Ply>> {
-        if !plan.has_group(above) {
-            return self.bare(plan, above);
-        }
-        let group = Group::open(self.setup_of(plan, above))?;
-        self.groups.lock().insert(plan.name.clone(), (above.groups, Arc::downgrade(&group)));
-        Ok(group)
-    }
-
-    /// A ply that is no group, without any unsaid one on top of it.
-    fn bare(self: &Arc<Self>, plan: &Plan, above: Above) -> Result<Arc<dyn Ply>> {
-        match (&plan.shape, &plan.over[..]) {
-            (Shape::Store(open), []) => open(self.ground.access),
-            (Shape::Encrypt(options), [child]) => {
-                let keyring = Keyring::new(self.build(child, plan.below(above))?, *options);
-                keyring.expect(&self.ground.all_keys);
-                let mut keys = self.keys.lock();
-                keys.iter().for_each(|key| _ = keyring.add(key));
-                if self.plan.lock().has_keyring() {
-                    keys.clear();
-                    *self.keyring.lock() = Arc::downgrade(&keyring);
-                    return Ok(keyring);
-                }
-                if keys.len() != 1 || options.transparent {
-                    return Err(Error::new(
-                        Errno::INVAL,
-                        "this stack takes exactly one key, and cannot be transparent",
-                    ));
-                }
-                Ok(keyring)
-            }
-            (Shape::Trace, [child]) => self.build(child, above),
-            _ => Err(Error::new(Errno::INVAL, format!("`{}` is over the wrong number of plies", plan.name))),
-        }
     }
 }

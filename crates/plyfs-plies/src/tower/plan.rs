@@ -1,9 +1,9 @@
 //! A tree of plies that is yet to be built, and the two that it leaves unsaid.
 //!
-//! A store that is not under a mirror gets a mirror of its own, which stores nothing but lets it gain a copy
-//! while it is in use. And an encrypt ply needs pages that are written whole, which another encrypt ply does not
-//! give it, so the lower one gets a journal on top, unless a code between them already has one.
-//! These rules, and the names by which groups know their members, look through a trace as if it were not there.
+//! A store that is not under a mirror gets a switch, which lets it gain a copy while it is in use. And an encrypt ply
+//! needs pages that are written whole, which another encrypt ply does not give it, so the lower one gets a journal on
+//! top, unless a code between them already has one.
+//! These rules, and the names by which plies know their members, look through a trace as if it were not there.
 
 use std::sync::Arc;
 
@@ -42,7 +42,8 @@ pub enum Shape {
 /// What is above a ply.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Above {
-    pub(super) groups: u8,
+    /// How many mirrors, groups and switches there are.
+    pub(super) level: u8,
     mirror: bool,
     needs_whole_pages: bool,
 }
@@ -58,8 +59,8 @@ impl Plan {
         matches!(top.shape, Shape::Encrypt(options) if options.names) && !top.over.iter().any(encrypts)
     }
 
-    /// Whether a group is built for this ply: its own, or an unsaid one on top of it.
-    pub(super) fn has_group(&self, above: Above) -> bool {
+    /// Whether a mirror, group or switch is built for this ply: its own, or an unsaid one on top of it.
+    pub(super) fn has_level(&self, above: Above) -> bool {
         match self.shape {
             Shape::Store(_) => !above.mirror,
             Shape::Encrypt(_) => above.needs_whole_pages,
@@ -77,7 +78,7 @@ impl Plan {
             _ => above.needs_whole_pages,
         };
         Above {
-            groups: above.groups.saturating_add(self.has_group(above).into()),
+            level: above.level.saturating_add(self.has_level(above).into()),
             mirror: matches!(self.shape, Shape::Mirror),
             needs_whole_pages,
         }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use plyfs_core::{
     Access, Attr, DirEntry, Errno, File, Finding, Found, Inspect, Judge, Kind, NewNode, Node, NodeTable, Ply,
-    Rename, Result, Seek, SetAttr, SetXattr, Space, Verify, downcast,
+    Rename, Result, Seek, SetAttr, SetXattr, Space, Verify, Vitals, downcast,
 };
 
 use self::meter::Call;
@@ -68,6 +68,10 @@ impl Ply for TracePly {
 
     fn settle(&self) -> Result<()> {
         self.trace.time(|| self.child.settle())
+    }
+
+    fn vitals(&self) -> Vitals {
+        self.child.vitals()
     }
 }
 

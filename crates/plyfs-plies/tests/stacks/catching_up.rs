@@ -1,12 +1,10 @@
 //! What a store that is catching up must not miss, and must not lose.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use plyfs_core::{Access, Rename, Time};
+use plyfs_core::{Access, Rename};
 use plyfs_testkit::{noise, seeds};
 
-use crate::forgery;
 use crate::membership::changes;
 use crate::rig::{Rig, Running};
 
@@ -91,17 +89,7 @@ fn a_removed_store_that_returns_sees_directories_that_changed_places() {
     let rig = Rig::new("m(.,.)");
     [("p/f", b"one"), ("q/f", b"two")].into_iter().for_each(|(path, data)| rig.open().write(path, 0, data));
     let running = rig.open();
-    running.tower.group("m0").unwrap().remove("s1").unwrap();
-
-    // Makes the files look older than the slack that is left for a store's clock.
-    let (path, since) = (rig.store(1).join(".plyfs/plies/state-0"), Time::now().seconds + 301);
-    let mut state = std::fs::read(&path).unwrap();
-    for frame in forgery::frames(&state) {
-        forgery::put(&mut state[frame], 56, since.cast_unsigned());
-    }
-    std::fs::write(path, state).unwrap();
-    std::thread::sleep(Duration::from_millis(1100));
-
+    running.tower.remove("m0", "s1").unwrap();
     running.rename("p", "q", Rename::Exchange).unwrap();
     let expected = running.contents();
     drop(running);

@@ -47,19 +47,16 @@ fn check_copies(texts: &[&str], seeds: u64) {
 }
 
 #[test]
-#[ignore = "the mirror does not keep these promises yet"]
 fn mirrors() {
     check_copies(&["m(.,.)", "e(m(.,.))", "e(m(.,.,.))", "m(e(.),e(.))", "t(e(m(t(.),.)))"], 12);
 }
 
 #[test]
-#[ignore = "the mirror does not keep these promises yet"]
 fn nested_mirrors() {
     check_copies(&["m(m(.,.),.)", "e(m(m(.,.),m(.,.)))", "m(.,e(m(.,.)))", "m(.,.,e(m(.,.)))"], 6);
 }
 
 #[test]
-#[ignore = "the mirror does not keep these promises yet"]
 fn mirrors_with_codes() {
     check_mirrors(
         &[
@@ -74,7 +71,6 @@ fn mirrors_with_codes() {
 }
 
 #[test]
-#[ignore = "the mirror does not keep these promises yet"]
 fn mirror_of_one() {
     let tally = check("e(m(.))", 4);
     assert!(tally.kills > 0 && tally.power_cuts > 0);

@@ -109,7 +109,7 @@ fn a_store_that_returns_does_not_spoil_a_rename_that_was_cut_short() {
             running.abandon();
             break;
         }
-        halts += usize::from(running.tower.group("r0").unwrap().awaits_recovery());
+        halts += usize::from(running.tower.awaits_recovery());
         machine.plug(2);
         let _ = running.tower.catch_up();
         running.abandon();

@@ -31,7 +31,7 @@ pub fn frames(stored: &[u8]) -> Vec<Range<usize>> {
     let (mut at, mut frames) = (0, Vec::new());
     while let Some(head) = stored.get(at..at + 8) {
         let end = at + 16 + u32::from_le_bytes(head[4..].try_into().unwrap()) as usize;
-        if head.starts_with(b"pg") && head[3] == b'1' && end <= stored.len() {
+        if head.starts_with(b"pg") && matches!(head[3], b'1' | b'2') && end <= stored.len() {
             frames.push(at..end);
             at = end;
         } else {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use plyfs_core::{Access, Errno, Inspect, Rename, SetAttr, SetXattr};
-use plyfs_plies::group::{Condition, Group};
+use plyfs_plies::health::Condition;
 use plyfs_testkit::{noise, seeds};
 
 use crate::rig::{Rig, Running};
@@ -121,7 +121,7 @@ fn catching_up_writes_only_what_changed() {
         rig.without(&[1]).open().write("b", 1 << 20, &[1; 9000]);
         let running = rig.without(&[]).open();
         running.tower.catch_up().unwrap();
-        let copied = running.tower.group(&format!("{}2", &text[2..3])).unwrap().health()[1].copied;
+        let copied = running.tower.members(&format!("{}2", &text[2..3]))[1].copied;
         assert!((1..=4 * 4096).contains(&copied), "{copied}");
     }
 }
@@ -166,43 +166,48 @@ fn a_store_that_is_wiped_while_in_use_is_left_out() {
 }
 
 #[test]
-fn stores_that_diverged_are_refused_until_one_is_preferred() {
-    let rig = Rig::new("e(m(.,.))");
-    ["same", "d/both"].into_iter().for_each(|path| rig.open().write(path, 0, b"start"));
-    rig.without(&[0]).open().write("d/both", 0, b"the second");
-    rig.open().write("only/second", 0, b"x");
-    rig.without(&[1]).open().write("d/both", 0, b"first");
-    let winner = rig.open().contents();
-    assert!(rig.without(&[]).try_open(Access::Write, false).err().unwrap().is(Errno::UCLEAN));
+fn stores_that_diverged_merge_and_the_preferred_keeps_its_names() {
+    for (preferred, winner, loser) in [("s0", "5 bytes", "10 bytes"), ("s1", "10 bytes", "5 bytes")] {
+        let rig = Rig::new("e(m(.,.))");
+        ["same", "gone", "d/both"].into_iter().for_each(|path| rig.open().write(path, 0, b"start"));
+        rig.without(&[0]).open().write("d/both", 0, b"the second");
+        rig.open().write("only/second", 0, b"x");
+        rig.without(&[1]).open().write("d/both", 0, b"first");
+        rig.open().unlink("gone");
+        let behind = rig.without(&[]).try_open(Access::Read, false).unwrap().behind();
+        assert_eq!(behind.iter().map(|member| member.1).collect::<Vec<_>>(), [Condition::Diverged]);
 
-    let setup = shapes::tower(rig.plan(&rig.text), Access::Write, false).setup("m2").unwrap();
-    assert_eq!(Group::prefer(setup, "s0").unwrap(), 2);
-    rig.open().tower.catch_up().unwrap();
-    for away in 0..2 {
-        let mut contents = rig.without(&[away]).try_open(Access::Read, false).unwrap().contents();
-        let aside: Vec<_> = contents.extract_if(.., |path, _| path.contains("(conflict")).collect();
-        assert_eq!(contents, winner);
-        assert!(
-            aside.len() == 3 && aside[0].1.contains("10 bytes") && aside[2].0.ends_with("/second"),
-            "{aside:?}"
-        );
+        let tower = shapes::tower(rig.plan(&rig.text), Access::Write, false);
+        assert_eq!(tower.prefer(&[("m2", preferred)]).unwrap(), Some(1));
+        rig.open().tower.catch_up().unwrap();
+        for away in 0..2 {
+            let mut contents = rig.without(&[away]).try_open(Access::Read, false).unwrap().contents();
+            let aside: Vec<_> = contents.extract_if(.., |path, _| path.contains("(conflict")).collect();
+            assert!(aside.len() == 1 && aside[0].1.contains(loser) && contents["/d/both"].contains(winner));
+            assert_eq!(
+                contents.into_keys().collect::<Vec<_>>(),
+                ["", "/d", "/d/both", "/only", "/only/second", "/same"]
+            );
+        }
     }
 }
 
 #[test]
-fn preferring_a_store_keeps_the_others_files_that_are_named_like_litter() {
+fn a_merge_keeps_files_that_are_named_like_litter() {
     let rig = Rig::new("m(.,.)");
     rig.open().write("d/._both", 0, b"start");
-    ["d/._both", "d/.Trash/only"]
+    ["d/._both", "d/.Trash/only", ".directory"]
         .into_iter()
         .for_each(|path| rig.without(&[0]).open().write(path, 0, b"the second"));
     rig.without(&[1]).open().write("first", 0, b"x");
-    let setup = shapes::tower(rig.without(&[]).plan(&rig.text), Access::Write, false).setup("m0").unwrap();
-    Group::prefer(setup, "s0").unwrap();
+    let tower = shapes::tower(rig.without(&[]).plan(&rig.text), Access::Write, false);
+    assert_eq!(tower.prefer(&[("m0", "s0")]).unwrap(), Some(0));
     rig.open().tower.catch_up().unwrap();
-    let contents = rig.open().contents();
+    let contents = rig.without(&[1]).open().contents();
     assert!(
-        ["/d/._both.conflict1", "/d/.Trash/only"].iter().all(|path| contents[*path].contains("10 bytes"))
+        ["/d/._both", "/d/.Trash/only", "/.directory"]
+            .iter()
+            .all(|path| contents[*path].contains("10 bytes"))
     );
 }
 
@@ -216,13 +221,12 @@ fn a_lone_store_gains_a_copy_while_in_use_and_can_then_go() {
 
     rig.text = "e(m(.,.))".into();
     running.tower.replan(rig.plan(&rig.text));
-    let group = running.tower.group("m2").unwrap();
-    group.add(running.tower.setup("m2").unwrap().members.remove(1)).unwrap();
-    assert!(group.remove("s0").unwrap_err().is(Errno::BUSY));
-    group.catch_up().unwrap();
-    group.remove("s0").unwrap();
+    running.tower.add("m2", 1).unwrap();
+    assert!(running.tower.remove("m2", "s0").unwrap_err().is(Errno::BUSY));
+    running.tower.catch_up().unwrap();
+    running.tower.remove("m2", "s0").unwrap();
     held.write_at(6, b" and after").unwrap();
-    drop((held, group));
+    drop(held);
     changes(&running, 9, 30);
     let expected = running.contents();
     drop(running);
@@ -239,8 +243,8 @@ fn a_lost_store_is_rebuilt_elsewhere_and_an_interrupted_rebuild_resumes() {
     std::fs::remove_dir_all(rig.store(1)).unwrap();
     std::fs::create_dir(rig.store(1)).unwrap();
     let running = rig.open();
-    let (expected, setup) = (running.contents(), running.tower.setup("r2").unwrap());
-    running.tower.group("r2").unwrap().replace("s1", setup.members[1].clone()).unwrap();
+    let expected = running.contents();
+    running.tower.replace("r2", 1).unwrap();
     drop(running);
 
     assert!(rig.without(&[0]).try_open(Access::Read, false).is_err());
@@ -254,7 +258,7 @@ fn a_store_that_was_changed_apart_is_known_by_one_that_joined_meanwhile() {
         let mut rig = Rig::new("m(.,.)");
         let running = rig.without(&[1]).open();
         running.tower.replan(rig.plan("m(.,.,.)"));
-        running.tower.group("m0").unwrap().add(running.tower.setup("m0").unwrap().members.remove(2)).unwrap();
+        running.tower.add("m0", 2).unwrap();
         running.tower.catch_up().unwrap();
         running.write("f", 0, b"on the first and the new");
         drop(running);
@@ -263,31 +267,28 @@ fn a_store_that_was_changed_apart_is_known_by_one_that_joined_meanwhile() {
         }
         rig.text = "m(.,.,.)".into();
         for away in [&[][..], &[0]] {
-            let error = rig.without(away).try_open(Access::Read, false).err();
-            assert_eq!(error.map(|error| error.errno()), changed_apart.then_some(Errno::UCLEAN));
+            let behind = rig.without(away).try_open(Access::Read, false).unwrap().behind();
+            assert_eq!(behind.iter().any(|member| member.1 == Condition::Diverged), changed_apart);
         }
         let running = rig.without(&[1]).open();
         rig.without(&[]);
         running.tower.catch_up().unwrap();
-        let diverged = changed_apart.then(|| ("s1".into(), Condition::Diverged));
-        assert_eq!(
-            (running.behind(), rig.store(1).join("g").exists()),
-            (Vec::from_iter(diverged), changed_apart)
-        );
+        assert_eq!(running.behind(), []);
+        assert!((0..3).all(|store| rig.store(store).join("f").exists()
+            && rig.store(store).join("g").exists() == changed_apart));
     }
 }
 
 #[test]
-fn a_store_cannot_be_replaced_by_another_member() {
+fn a_store_cannot_be_added_twice() {
     let running = Rig::new("m(.,.)").open();
-    let other = running.tower.setup("m0").unwrap().members.remove(0);
-    assert!(running.tower.group("m0").unwrap().replace("s1", other).unwrap_err().is(Errno::INVAL));
+    assert!(running.tower.add("m0", 0).unwrap_err().is(Errno::INVAL));
     assert_eq!(running.behind(), []);
 }
 
 #[test]
 fn open_files_let_go_of_a_store_that_has_gone() {
-    for (text, top) in [("m(.,.)", "m0"), ("m(e(.),e(.))", "m0"), ("r(.,.,.)", "r0")] {
+    for text in ["m(.,.)", "m(e(.),e(.))", "r(.,.,.)"] {
         let rig = Rig::new(text);
         let running = rig.open();
         running.write("held", 0, b"open");
@@ -301,7 +302,7 @@ fn open_files_let_go_of_a_store_that_has_gone() {
         std::fs::remove_dir_all(rig.store(1).join(".plyfs")).unwrap();
         rig.without(&[1]);
         assert_eq!(running.behind().len(), 1);
-        running.tower.group(top).unwrap().catch_up().unwrap();
+        running.tower.catch_up().unwrap();
         assert_eq!((descriptors(), held.read_at(0, &mut [0; 9]).unwrap()), (0, 4));
     }
 }

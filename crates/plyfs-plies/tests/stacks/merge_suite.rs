@@ -7,7 +7,6 @@ use crate::{shapes, tended};
 const STACKS: [&str; 5] = ["m(.,.)", "e(m(.,.))", "m(.,.,.)", "e(m(.,.,.))", "m(e(.),e(.))"];
 
 #[test]
-#[ignore = "the mirror does not keep these promises yet"]
 fn stores_that_were_changed_apart() {
     for text in shapes::chosen(STACKS.into_iter().map(String::from), STACKS.len()) {
         println!("PLYFS_STACKS='{text}' runs this stack alone");

@@ -129,6 +129,10 @@ impl Ply for Unsynced {
         hook.into_iter().for_each(|hook| hook());
         Ok(())
     }
+
+    fn vitals(&self) -> plyfs_core::Vitals {
+        self.0.vitals()
+    }
 }
 
 impl Running {
@@ -226,7 +230,7 @@ impl Running {
 
     /// The members that are not current.
     pub fn behind(&self) -> Vec<(String, Condition)> {
-        let members = self.tower.groups().into_iter().flat_map(|(_, group)| group.health());
+        let members = self.tower.with_members().into_iter().flat_map(|name| self.tower.members(&name));
         members
             .filter(|member| member.condition != Condition::Current)
             .map(|member| (member.name, member.condition))

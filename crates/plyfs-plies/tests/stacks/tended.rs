@@ -34,6 +34,7 @@ pub fn open(text: &str, start: Start) -> Result<Box<dyn Stack>> {
     let mut ground = Ground::new(Key::filled(|key| key.fill(7)), [9; 16]);
     (ground.access, ground.background, ground.accepts_stale) = (start.access, false, start.accepts_stale);
     ground.memory = Some(Arc::new(Remembered(start.device)));
+    ground.exact_records = start.exact_records.unwrap_or(ground.exact_records);
     let tower = Tower::new(plan.clone(), ground);
     if start.new {
         tower.create(&plan.name)?;

@@ -22,6 +22,7 @@ pub(super) struct Disk {
     nodes: BTreeMap<Id, Versions>,
     pub ignores_syncs: bool,
     pub tears_emptying: bool,
+    pub power_cuts: u64,
 }
 
 struct Versions {
@@ -94,6 +95,7 @@ impl Disk {
 
     /// Replaces `tree` with one of the states that a power cut could leave.
     pub fn cut_power(&mut self, tree: &mut Tree, rng: &mut StdRng) {
+        self.power_cuts += 1;
         *tree = self.names.swap_remove(picker(rng)(self.names.len()));
         for id in tree.ids() {
             let (inode, versions) = (tree.inode(id), &self.nodes[&id]);

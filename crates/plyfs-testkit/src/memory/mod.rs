@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use plyfs_core::{Access, Errno, Found, Node, PAGE, Ply, Result};
+use plyfs_core::{Access, Errno, Found, Node, PAGE, Ply, Result, Vitals};
 
 use crate::reference::{Id, Tree};
 use disk::Disk;
@@ -126,5 +126,9 @@ impl Ply for MemoryStore {
             state.disk.sync_all(&mut state.tree);
             Ok(())
         })
+    }
+
+    fn vitals(&self) -> Vitals {
+        Vitals { is_local: true, cache: Some(self.0.lock().disk.power_cuts) }
     }
 }

@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use plyfs_core::{PAGE, Rename};
 
 use super::header::{Header, LEN_MAX};
+use crate::frame::{Magic, Reader, Writer};
 use crate::group::node::Anchor;
-use crate::group::wire::{Magic, Reader, Writer};
 
 const MAGIC: Magic = *b"pge1";
 const HOWS: [Rename; 3] = [Rename::Replace, Rename::NoReplace, Rename::Exchange];

@@ -3,8 +3,8 @@
 use plyfs_core::{File, PAGE, Result, Time};
 
 use super::PAGE_LEN;
+use crate::frame::{Magic, Reader, Writer, refuse_newer};
 use crate::group::Code;
-use crate::group::wire::{Magic, Reader, Writer, refuse_newer};
 
 const MAGIC: Magic = *b"pgp1";
 const NANOS: i64 = 1_000_000_000;

@@ -12,11 +12,11 @@ use super::entry::Entry;
 use super::leftovers::Leftovers;
 use super::overlay::Overlay;
 use super::{PAGE_LEN, Striped};
+use crate::frame::{Magic, Writer};
 use crate::group::Shared;
 use crate::group::holders::is_among;
 use crate::group::quorum::{if_supported, is_full};
 use crate::group::slot::Link;
-use crate::group::wire::{Magic, Writer};
 
 pub(super) const MAGIC: Magic = *b"pgj1";
 /// This much always has its room, so that a full disk cannot stop a rename or an overwrite.

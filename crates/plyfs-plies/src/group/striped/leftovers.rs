@@ -9,9 +9,9 @@ use super::entry::Entry;
 use super::header::{self, Claim};
 use super::journal::{ENTRY_MAX, LIMIT, MAGIC, journal_name};
 use super::overlay::Overlay;
+use crate::frame::{Reader, refuse_newer};
 use crate::group::Code;
 use crate::group::slot::Link;
-use crate::group::wire::{Reader, refuse_newer};
 
 /// The journal of one member, up to the first page that fails: an encrypted member may have lost an unsynced one.
 pub(super) fn read(link: &Link, level: u8) -> Result<Vec<u8>> {

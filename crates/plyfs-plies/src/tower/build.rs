@@ -1,0 +1,208 @@
+//! Builds the plies of a plan, and joins each mirror to what stands above it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use plyfs_core::{Errno, Error, Ply, Result};
+
+use super::plan::Above;
+use super::{Built, Ground, Plan, Shape, Tower};
+use crate::encrypt::{self, Keyring};
+use crate::group::{self, Group, Scheme};
+use crate::mirror::{self, Mirror, Nesting, Opened, VerifierSlot};
+use crate::switch::Switch;
+use crate::watchdog::{Lifeline, Watched};
+use crate::{split, trace};
+
+/// What a ply gets from those above it.
+#[derive(Clone, Default)]
+pub(super) struct Context {
+    /// From the nearest encrypt ply, unless a code stands between.
+    verifier: Option<Verifying>,
+    /// From the nearest mirror.
+    lifeline: Option<Arc<Lifeline>>,
+    nesting: Nesting,
+}
+
+#[derive(Clone, Default)]
+struct Verifying {
+    slot: VerifierSlot,
+    /// The mirrors that recover once the slot has been filled.
+    waiting: Arc<Mutex<Vec<Opened>>>,
+}
+
+impl Tower {
+    pub(super) fn build(
+        self: &Arc<Self>,
+        plan: &Plan,
+        above: Above,
+        context: &Context,
+    ) -> Result<Arc<dyn Ply>> {
+        let ply = self.unmeasured(plan, above, context)?;
+        let Some(meter) = self.meter(plan) else { return Ok(ply) };
+        let top = self.plan.lock();
+        let upper = top.path(&plan.name).into_iter().flatten().skip(1).find_map(|upper| self.meter(upper));
+        drop(top);
+        Ok(trace::over(ply, meter, upper))
+    }
+
+    fn unmeasured(self: &Arc<Self>, plan: &Plan, above: Above, context: &Context) -> Result<Arc<dyn Ply>> {
+        if !plan.has_level(above) {
+            return self.bare(plan, above, context);
+        }
+        let (ply, built): (Arc<dyn Ply>, _) = match (self.group_setup(plan, above, context), &plan.over[..]) {
+            (Some(setup), _) => {
+                Group::open(setup).map(|group| (group.clone() as _, Built::Group(Arc::downgrade(&group))))?
+            }
+            (None, [] | [_]) => {
+                let child = match plan.over.first() {
+                    Some(child) => self.build(child, plan.below(above), context),
+                    None => self.bare(plan, above, context),
+                };
+                let switch = Switch::new(child?, above.level);
+                (switch.clone(), Built::Switch(Arc::downgrade(&switch)))
+            }
+            (None, _) => {
+                let opened = Mirror::open(
+                    self.mirror_setup(plan, above, context),
+                    self.mirror_members(plan, context),
+                )?;
+                let mirror = opened.mirror.clone();
+                match context.verifier.as_ref().filter(|verifying| verifying.slot.get().is_none()) {
+                    Some(verifying) => verifying.waiting.lock().push(opened),
+                    None => self.recover(opened)?,
+                }
+                (mirror.clone(), Built::Mirror(Arc::downgrade(&mirror)))
+            }
+        };
+        self.built.lock().insert(plan.name.clone(), (above.level, built, context.clone()));
+        Ok(ply)
+    }
+
+    fn recover(&self, opened: Opened) -> Result<()> {
+        if let Some(conflicts) = opened.recover()? {
+            *self.conflicts.lock().get_or_insert(0) += conflicts;
+        }
+        Ok(())
+    }
+
+    /// A ply with one child or none, without any unsaid one on top of it.
+    fn bare(self: &Arc<Self>, plan: &Plan, above: Above, context: &Context) -> Result<Arc<dyn Ply>> {
+        match (&plan.shape, &plan.over[..]) {
+            (Shape::Store(open), []) => {
+                let (store, lifeline) = (open(self.ground.access)?, context.lifeline.clone());
+                Ok(match lifeline.filter(|_| self.ground.background) {
+                    Some(lifeline) => Watched::new(store, lifeline, self.ground.patience),
+                    None => store,
+                })
+            }
+            (Shape::Encrypt(options), [child]) => self.encrypt(child, plan.below(above), context, *options),
+            (Shape::Trace, [child]) => self.build(child, above, context),
+            _ => Err(Error::new(Errno::INVAL, format!("`{}` is over the wrong number of plies", plan.name))),
+        }
+    }
+
+    fn encrypt(
+        self: &Arc<Self>,
+        child: &Plan,
+        above: Above,
+        context: &Context,
+        options: encrypt::Options,
+    ) -> Result<Arc<dyn Ply>> {
+        let verifying = Verifying::default();
+        let child =
+            self.build(child, above, &Context { verifier: Some(verifying.clone()), ..context.clone() });
+        let waiting = std::mem::take(&mut *verifying.waiting.lock());
+        let keyring = Keyring::new(child?, options);
+        keyring.expect(&self.ground.all_keys);
+        let mut keys = self.keys.lock();
+        keys.iter().for_each(|key| _ = keyring.add(key));
+        if self.plan.lock().has_keyring() {
+            keys.clear();
+            *self.keyring.lock() = Arc::downgrade(&keyring);
+        } else if keys.len() != 1 || options.transparent {
+            return Err(Error::new(
+                Errno::INVAL,
+                "this stack takes exactly one key, and cannot be transparent",
+            ));
+        }
+        drop(keys);
+        verifying.slot.get_or_init(|| keyring.verifier());
+        // One that a mirror above has let go of is opened again when it is resynced.
+        waiting
+            .into_iter()
+            .filter(|opened| Arc::strong_count(&opened.mirror) > 1)
+            .try_for_each(|opened| self.recover(opened))?;
+        Ok(keyring)
+    }
+
+    /// What the group of an erasure or split ply is made of, or the unsaid one over an encrypt ply.
+    pub(super) fn group_setup(
+        self: &Arc<Self>,
+        plan: &Plan,
+        above: Above,
+        context: &Context,
+    ) -> Option<group::Setup> {
+        let context = Context { verifier: None, nesting: Nesting::UnderCode, ..context.clone() };
+        // Each goes by the plan of the moment, in which the child at an index may have become a mirror.
+        let member = |name: &str, index: Option<usize>| {
+            let (tower, parent, context) = (self.clone(), plan.name.clone(), context.clone());
+            group::Member::new(name, move || {
+                let (parent, above) = tower.locate(&parent)?;
+                let Some(index) = index else { return tower.bare(&parent, above, &context) };
+                tower.build(parent.over.get(index).ok_or(Errno::NOENT)?, parent.below(above), &context)
+            })
+        };
+        let (scheme, members): (Scheme, _) = match &plan.shape {
+            Shape::Encrypt(_) => (split::scheme(1), vec![member(&plan.name, None)]),
+            Shape::Coded(scheme) => {
+                let children = plan.over.iter().enumerate();
+                (
+                    scheme.clone(),
+                    children.map(|(index, child)| member(&child.past_traces().name, Some(index))).collect(),
+                )
+            }
+            _ => return None,
+        };
+        let Ground { volume, access, background, .. } = self.ground;
+        Some(group::Setup {
+            level: above.level,
+            access,
+            background,
+            ..group::Setup::new(scheme, members, volume)
+        })
+    }
+
+    pub(super) fn mirror_setup(&self, plan: &Plan, above: Above, context: &Context) -> mirror::Setup {
+        let ground = self.ground.clone();
+        mirror::Setup {
+            name: plan.name.clone(),
+            volume: ground.volume,
+            level: above.level,
+            nesting: context.nesting,
+            access: ground.access,
+            background: ground.background,
+            stack_key: ground.stack_key,
+            memory: ground.memory,
+            accepts_stale: ground.accepts_stale,
+            preferred: self.preferred.lock().get(&plan.name).cloned(),
+            exact_records: ground.exact_records,
+            verifier: context.verifier.as_ref().map(|verifying| verifying.slot.clone()),
+            lifeline: context.lifeline.clone(),
+        }
+    }
+
+    /// Each goes by the plan of the moment, in which its mirror may have another name.
+    pub(super) fn mirror_members(self: &Arc<Self>, plan: &Plan, context: &Context) -> Vec<mirror::Member> {
+        let member = |child: &Plan| {
+            let (tower, outermost) = (self.clone(), child.name.clone());
+            let context = Context { nesting: context.nesting.max(Nesting::UnderMirror), ..context.clone() };
+            let connect = move |lifeline| {
+                let (child, above) = tower.locate(&outermost)?;
+                tower.build(&child, above, &Context { lifeline: Some(lifeline), ..context.clone() })
+            };
+            mirror::Member { name: child.past_traces().name.clone(), connect: Arc::new(connect) }
+        };
+        plan.over.iter().map(member).collect()
+    }
+}

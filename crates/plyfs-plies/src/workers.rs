@@ -1,0 +1,67 @@
+//! Runs a call on another thread, so that the caller can stop waiting for it.
+//!
+//! Each thread has workers of its own. A worker ends when it has been idle for a while.
+
+use std::cell::RefCell;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, SyncSender, sync_channel};
+use std::time::Duration;
+
+use plyfs_core::{Errno, Error, Result, background};
+
+const IDLE: Duration = Duration::from_secs(5);
+
+type Job = Box<dyn FnOnce() + Send>;
+/// With no buffer, so that a job is never left with a worker that is ending.
+type Worker = SyncSender<Job>;
+
+thread_local! {
+    static FREE: RefCell<Vec<Worker>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A call that is under way. Dropping this leaves it to end by itself.
+pub(crate) struct Pending<T> {
+    answer: Receiver<Result<T>>,
+    worker: Option<Worker>,
+}
+
+pub(crate) fn start<T: Send + 'static>(
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<Pending<T>> {
+    let (reply, answer) = sync_channel(1);
+    let mut job: Job = Box::new(move || _ = reply.send(call()));
+    while let Ok(Some(worker)) = FREE.try_with(|free| free.borrow_mut().pop()) {
+        match worker.send(job) {
+            Ok(()) => return Ok(Pending { answer, worker: Some(worker) }),
+            Err(SendError(unsent)) => job = unsent,
+        }
+    }
+    let (worker, jobs) = sync_channel::<Job>(0);
+    let work = move || {
+        job();
+        std::iter::from_fn(|| jobs.recv_timeout(IDLE).ok()).for_each(|job| job());
+    };
+    background::prompt_io(|| std::thread::Builder::new().name("plyfs-worker".into()).spawn(work))?;
+    Ok(Pending { answer, worker: Some(worker) })
+}
+
+impl<T> Pending<T> {
+    /// Its result, if that comes in time. It is given only once.
+    pub(crate) fn within(&mut self, time: Duration) -> Option<Result<T>> {
+        match self.answer.recv_timeout(time) {
+            Ok(result) => {
+                let _ = FREE.try_with(|free| free.borrow_mut().extend(self.worker.take()));
+                Some(result)
+            }
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => Some(Err(Error::new(Errno::IO, "a thread has panicked"))),
+        }
+    }
+
+    pub(crate) fn wait(mut self) -> Result<T> {
+        loop {
+            if let Some(result) = self.within(IDLE) {
+                return result;
+            }
+        }
+    }
+}
