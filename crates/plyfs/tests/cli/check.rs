@@ -1,5 +1,9 @@
 //! `plyfs check`, and what a mount does with damage. Each kind of damage is tested with the encrypt ply.
 
+mod busy;
+mod mounted;
+mod user;
+
 use serde_json::{Value, json};
 
 use crate::scene::Scene;
