@@ -56,7 +56,7 @@ impl Hooks for Visit<'_> {
     }
 
     fn keep(&self) -> Result<Arc<dyn File>> {
-        self.disturb().and_then(|()| self.resync.target.link.quarantine().new_file(self.name))
+        self.disturb().and_then(|()| self.resync.target.link.quarantine().new_file_of(self.name, Some(self.wanted.attr.owner)))
     }
 }
 
