@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 
-use plyfs_core::{Access, File, Kind, NAME_MAX, NewNode, Node, Owner, Ply, Rename, Result, SetAttr, Time, tree};
+use plyfs_core::{Access, File, Kind, NAME_MAX, NewNode, Node, Ply, Rename, Result, SetAttr, Time, tree};
 
 use crate::faults::if_supported;
 
@@ -44,14 +44,14 @@ impl Quarantine<'_> {
 
     /// A new file, for parts of the one stored as `name`. Sync it before those are overwritten.
     pub(super) fn new_file(self, name: &OsStr) -> Result<Arc<dyn File>> {
-        self.new_file_of(name, None)
+        self.new_file_like(name, &NewNode::new(Kind::File, 0o600))
     }
 
-    /// The same, with that owner.
-    pub(super) fn new_file_of(self, name: &OsStr, owner: Option<Owner>) -> Result<Arc<dyn File>> {
+    /// The same, with that owner and mode.
+    pub(super) fn new_file_like(self, name: &OsStr, new: &NewNode<'_>) -> Result<Arc<dyn File>> {
         let (directory, free) = self.place_for(name)?;
-        Ok(directory.create_open(Some(&free), &NewNode { owner, ..NewNode::new(Kind::File, 0o600) })?.1)
-}
+        Ok(directory.create_open(Some(&free), new)?.1)
+    }
 
     pub(super) fn count(self) -> Result<usize> {
         tree::optional(self.directory(Access::Read))?.map_or(Ok(0), |directory| Ok(directory.list()?.len()))

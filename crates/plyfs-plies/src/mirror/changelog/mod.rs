@@ -99,6 +99,12 @@ impl Changelog {
         Ok(())
     }
 
+    /// Call before a file is synced. If a member misses its changes, the log must know of all that are durable: the
+    /// member may keep a page that the log does not name, where the others' is damaged.
+    pub(super) fn sync_if_degraded(&self) -> Result<()> {
+        if self.members.is_degraded() { self.sync() } else { Ok(()) }
+    }
+
     /// Whether so much has been logged that it is time for a [checkpoint](Self::checkpoint).
     pub(super) fn is_checkpoint_due(&self) -> bool {
         self.writer.lock().is_checkpoint_due()
@@ -109,6 +115,12 @@ impl Changelog {
         self.end_epoch();
         // Without it, that resync only looks at more.
         let _ = self.writer.lock().checkpoint();
+    }
+
+    /// Has the changes to files logged as those of a merge with the line that ends at `point`. Call with the gate frozen.
+    pub(super) fn set_merging(&self, point: Option<Point>) {
+        self.end_epoch();
+        self.writer.lock().merging = point;
     }
 
     /// Makes the records so far durable.

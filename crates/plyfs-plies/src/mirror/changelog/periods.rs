@@ -150,7 +150,7 @@ impl Log {
     pub fn changes(self, segment: &Segment, is_lossy: bool) -> Vec<Record> {
         let is_whole = self.is_whole(segment);
         let mut records = reliable(self.records, is_lossy);
-        records.extend(Record::doubt_everything().into_iter().filter(|_| !is_whole));
+        records.extend((!is_whole).then(Record::gap));
         records
     }
 }

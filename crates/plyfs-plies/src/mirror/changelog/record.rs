@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use plyfs_crypto::Key;
 use serde::{Deserialize, Serialize};
 
-use super::Path;
+use super::{Path, Point};
 
 const TAG_LEN: usize = 16;
 
@@ -43,6 +43,10 @@ pub enum Change {
     Doubt(Scope),
     /// Every change so far has been made on every member.
     Checkpoint,
+    /// Changes are missing from the log, anywhere, and they may have been synced.
+    Gap,
+    /// A merge makes this change to a file, for the line that has that point.
+    Merged(Point, Box<Change>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,8 +91,8 @@ impl Record {
         Self { path: Path::default(), change }
     }
 
-    pub fn doubt_everything() -> [Self; 2] {
-        Path::tops().map(|top| Self::new(top, Change::Doubt(Scope::Tree)))
+    pub fn gap() -> Self {
+        Self::bare(Change::Gap)
     }
 }
 

@@ -8,7 +8,7 @@ use plyfs_core::{Access, File, Result};
 use super::covers::Covers;
 use super::files::{LEN_MAX, LogFiles};
 use super::record::Chain;
-use super::{Activity, Change, History, Record, Seen, Segment};
+use super::{Activity, Change, History, Point, Record, Seen, Segment};
 use crate::faults::is_full;
 use crate::mirror::Setup;
 use crate::mirror::members::{Link, Members};
@@ -28,6 +28,8 @@ pub(super) struct Writer {
     members: Arc<Members>,
     pub(super) history: History,
     pub(super) seen: Seen,
+    /// The head of the line that is being merged.
+    pub(super) merging: Option<Point>,
     era: u64,
     exact_records: usize,
     background: bool,
@@ -44,6 +46,7 @@ pub(super) struct Open {
     chain: Chain,
     covers: Covers,
     since_checkpoint: usize,
+    is_synced: bool,
 }
 
 impl Open {
@@ -56,7 +59,18 @@ impl Writer {
     pub(super) fn new(setup: &Setup, members: Arc<Members>, history: History, seen: Seen) -> Self {
         let Setup { exact_records, background, .. } = *setup;
         let (era, began) = (rand::random(), Instant::now());
-        Self { members, history, seen, era, exact_records, background, begun_at: None, began, open: None }
+        Self {
+            members,
+            history,
+            seen,
+            merging: None,
+            era,
+            exact_records,
+            background,
+            begun_at: None,
+            began,
+            open: None,
+        }
     }
 
     fn has_same_members(&self) -> bool {
@@ -111,7 +125,7 @@ impl Writer {
             self.begun_at = Some(version);
             if self.has_same_members() {
                 let (chain, covers) = (Chain::start(file), Covers::new(self.exact_records));
-                self.open = Some(Open { files, chain, covers, since_checkpoint: 0 });
+                self.open = Some(Open { files, chain, covers, since_checkpoint: 0, is_synced: true });
                 return Ok(());
             }
         }
@@ -166,32 +180,41 @@ impl Writer {
             return Err(plyfs_core::Errno::NOSPC.into());
         }
         let (key, mut chain, mut bytes) = (self.members.key()?, open.chain.clone(), Vec::with_capacity(256));
-        covers.iter().chain(records).for_each(|record| chain.encode(key, record, &mut bytes));
+        for record in covers.iter().chain(records) {
+            let is_edit = matches!(record.change, Change::Write(..) | Change::Cut(_));
+            let merged =
+                |point| Record::new(record.path.clone(), Change::Merged(point, record.change.clone().into()));
+            chain.encode(
+                key,
+                self.merging.filter(|_| is_edit).map(merged).as_ref().unwrap_or(record),
+                &mut bytes,
+            );
+        }
         let written = self.members.each(None, |link| open.file(link)?.write_at(open.chain.len, &bytes));
         if let Err(error) = written {
             // Some of it may have been written, and nothing that follows that would authenticate.
             self.open.take_if(|_| !is_full(&error));
             return Err(error);
         }
-        (open.chain, open.since_checkpoint) = (chain, open.since_checkpoint + records.len());
+        (open.chain, open.since_checkpoint, open.is_synced) =
+            (chain, open.since_checkpoint + records.len(), false);
         self.last().len = self.open.as_ref().map(|open| open.chain.len);
         if !covers.is_empty() {
             let started = Instant::now();
             self.sync()?;
             let slowness =
                 if self.background { started.elapsed().div_duration_f32(SLOW_SYNC) as usize } else { 0 };
-            for (open, cover) in self.open.iter_mut().zip([covers]) {
-                cover.into_iter().for_each(|cover| open.covers.add(cover, 1 + slowness));
+            if let Some(open) = &mut self.open {
+                covers.into_iter().for_each(|cover| open.covers.add(cover, 1 + slowness));
             }
         }
         Ok(())
     }
 
     pub(super) fn sync(&mut self) -> Result<()> {
-        let files = self.open.as_ref().map(|open| open.files.clone()).unwrap_or_default();
-        if files.is_empty() {
-            return Ok(());
-        }
+        let Some(open) = self.open.as_mut().filter(|open| !open.is_synced) else { return Ok(()) };
+        let files = open.files.clone();
+        open.is_synced = true;
         let sync = move |link: &Link| {
             files.iter().filter(|(id, _)| *id == link.id).try_for_each(|(_, file)| file.sync(false))
         };

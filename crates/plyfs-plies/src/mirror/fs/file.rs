@@ -302,6 +302,7 @@ impl File for MirrorFile {
         if shared.setup.access == Access::Read {
             return self.ask(|file| file.sync(attributes));
         }
+        shared.log.sync_if_degraded()?;
         shared.confirmed(|| {
             shared
                 .members

@@ -10,6 +10,7 @@ use plyfs_crypto::Key;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::state::{self, Resyncing, State, is_state_file};
+use crate::faults::is_unreadable;
 use crate::mirror::Setup;
 use crate::mirror::changelog::{History, Log, LogFiles, Path, Segment};
 use crate::mirror::quarantine::Quarantine;
@@ -153,7 +154,10 @@ impl Link {
     /// Whether the member is well, and nothing else has written its state. One that has failed a call may just have a
     /// bad sector.
     pub fn probe(&self) -> Result<()> {
-        background::prompt_io(|| self.check(&self.state_file.lock()))
+        let check = || self.check(&self.state_file.lock());
+        background::prompt_io(|| {
+            check().or_else(|error| if is_unreadable(&error) { check() } else { Err(error) })
+        })
     }
 
     fn check(&self, own: &StateFile) -> Result<()> {

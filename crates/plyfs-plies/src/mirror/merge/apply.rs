@@ -10,9 +10,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use plyfs_core::{Access, Errno, Kind, Node, Rename, Result, downcast};
 
-use super::names::{conflict_name, is_conflict_of};
+use super::names::{are_relatives, attempt_of, conflict_name, is_conflict_of};
 use super::plan::{Item, Ours, Plan};
 use super::stage::{Stage, is_same, merge_attributes};
+use crate::faults::if_supported;
 use crate::mirror::Tops;
 use crate::mirror::changelog::Path;
 use crate::mirror::copy::{copy_all_attributes, make_like};
@@ -43,9 +44,11 @@ pub struct Merge<'a> {
     stage: &'a Stage<'a>,
     /// This side's directory for each of the other's.
     directories: HashMap<Path, Arc<MirrorNode>>,
-    /// By their addresses: the directories that are to be moved away, and those that now stand for a new one.
+    /// By their addresses: the entries that are to be moved away, and those that are to be deleted.
     leaving: HashSet<usize>,
-    united: HashSet<usize>,
+    removed: HashSet<usize>,
+    /// By their addresses, the other side's files with several names that have been prepared.
+    met: HashSet<usize>,
     waiting: Vec<Waiting>,
     /// Whether something of the other side could not be read.
     pub has_skipped: bool,
@@ -55,15 +58,23 @@ fn address_of(node: &Arc<MirrorNode>) -> usize {
     Arc::as_ptr(node).addr()
 }
 
+/// The entry that `conflict` is a conflict name of, and its other conflict copies.
+fn relatives(parent: &MirrorNode, conflict: &OsStr) -> Result<Vec<(OsString, Arc<MirrorNode>)>> {
+    let names =
+        parent.list()?.into_iter().map(|entry| entry.name).filter(|name| are_relatives(name, conflict));
+    names.filter_map(|name| parent.child(&name).map(|found| Some((name, found?.0))).transpose()).collect()
+}
+
 impl<'a> Merge<'a> {
     pub fn new(tops: &'a Tops, plan: &'a Plan, stage: &'a Stage<'a>) -> Self {
         let moves = plan
             .items
             .values()
             .filter_map(|item| item.ours.as_ref().filter(|ours| item.is_moved && !ours.is_moved));
-        let (leaving, (directories, united, waiting)) =
+        let (leaving, (directories, met, waiting)) =
             (moves.map(|ours| address_of(&ours.node)).collect(), Default::default());
-        Self { tops, plan, stage, directories, leaving, united, waiting, has_skipped: false }
+        let removed = plan.removals.iter().map(|ours| address_of(&ours.node)).collect();
+        Self { tops, plan, stage, directories, leaving, removed, met, waiting, has_skipped: false }
     }
 
     /// Returns how many conflict copies it has made.
@@ -79,7 +90,7 @@ impl<'a> Merge<'a> {
             self.carry_out(path, item, actions.remove(path))?;
         }
         for Ours { parent, name, node, .. } in
-            plan.removals.iter().filter(|ours| !self.united.contains(&address_of(&ours.node)))
+            plan.removals.iter().filter(|ours| self.removed.contains(&address_of(&ours.node)))
         {
             match parent.child(name)?.filter(|(found, _)| Arc::ptr_eq(found, node)) {
                 Some(_) if node.kind == Kind::Directory => _ = remove_if_empty(&**parent, name)?,
@@ -87,33 +98,56 @@ impl<'a> Merge<'a> {
                 None => {}
             }
         }
-        let waiting = std::mem::take(&mut self.waiting);
-        waiting.iter().try_fold(0, |count, waiting| Ok(count + usize::from(self.settle_name(waiting)?)))
+        let (waiting, mut conflicts) = (std::mem::take(&mut self.waiting), 0);
+        for waiting in &waiting {
+            conflicts += usize::from(self.settle_name(waiting)?);
+        }
+        // Two names of one file that both sides have moved to the same place are one name.
+        let placed = waiting.iter().map(|waiting| (&waiting.parent, &waiting.name));
+        for (parent, name) in placed.chain(plan.provisional.iter().map(|ours| (&ours.parent, &ours.name))) {
+            let linked =
+                parent.child(name)?.filter(|(node, attr)| node.kind != Kind::Directory && attr.links > 1);
+            if let Some((node, _)) = linked.filter(|_| attempt_of(name).is_some())
+                && relatives(parent, name)?
+                    .iter()
+                    .any(|(other, twin)| other != name && Arc::ptr_eq(twin, &node))
+            {
+                parent.unlink(name)?;
+            }
+        }
+        Ok(conflicts)
     }
 
     /// `copies` has the staged node for each of the other side's that has several names.
     fn prepare(&mut self, item: &Item, copies: &mut HashMap<usize, Arc<dyn Node>>) -> Result<Option<Action>> {
+        let (key, is_linked) = (address(&item.theirs.node), item.theirs.attr.links > 1);
         match &item.ours {
+            // It has been met under another name.
+            Some(_) if is_linked && !self.met.insert(key) && !(item.is_link && copies.contains_key(&key)) => {
+                return Ok(None);
+            }
             None if !item.is_wanted && !item.is_edited() => return Ok(None),
             Some(ours) if !item.is_edited() || is_same(&*item.theirs.node, &*ours.node)? => return Ok(None),
             Some(ours) if !ours.is_edited() && ours.node.kind == Kind::File => {
                 // On a copy first, also to find out whether it can be done.
                 match self.stage.edited(item, ours)? {
-                    Some(_) if ours.attr.links > 1 || item.is_link => return Ok(Some(Action::Edit)),
+                    Some(_) if ours.attr.links > 1 || item.is_link || is_linked => {
+                        return Ok(Some(Action::Edit));
+                    }
                     Some((name, _)) => return Ok(Some(Action::Replace(name))),
                     None => {}
                 }
             }
             _ => {}
         }
-        if let Some(copy) = copies.get(&address(&item.theirs.node)) {
+        if let Some(copy) = copies.get(&key) {
             return self.stage.link(&**copy).map(|name| Some(Action::Add(name)));
         }
         let Some((name, copy)) = self.stage.copy(item)? else {
             self.has_skipped = true;
             return Ok(None);
         };
-        copies.extend((item.theirs.attr.links > 1).then(|| (address(&item.theirs.node), copy)));
+        copies.extend(is_linked.then_some((key, copy)));
         Ok(Some(Action::Add(name)))
     }
 
@@ -121,6 +155,7 @@ impl<'a> Merge<'a> {
         let staged = &*self.stage.directory;
         let Some(ours) = &item.ours else {
             return match action {
+                Some(Action::Add(_)) if self.has_relative_like(path, item)? => Ok(()),
                 Some(Action::Add(name)) => self
                     .place(path, true, |to, new| staged.rename(&name, to, new, Rename::NoReplace))
                     .map(drop),
@@ -168,6 +203,24 @@ impl<'a> Merge<'a> {
         self.place_at(beside.0, &beside.1, true, |to, new| staged.rename(&name, to, new, Rename::NoReplace))
     }
 
+    /// Whether a conflict copy of the other side's is of a version that stays under a related name here.
+    fn has_relative_like(&mut self, path: &Path, item: &Item) -> Result<bool> {
+        if attempt_of(name_of(path)).is_none() {
+            return Ok(false);
+        }
+        let parent = self.directory(&path.parent().unwrap_or_default())?;
+        for (_, other) in relatives(&parent, name_of(path))? {
+            if !self.is_going(&other) && is_same(&*other, &*item.theirs.node)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_going(&self, node: &Arc<MirrorNode>) -> bool {
+        self.leaving.contains(&address_of(node)) || self.removed.contains(&address_of(node))
+    }
+
     /// This side's directory for the other's at `path`. It is made if this side has none, or has deleted it.
     fn directory(&mut self, path: &Path) -> Result<Arc<MirrorNode>> {
         let plan = self.plan;
@@ -199,8 +252,15 @@ impl<'a> Merge<'a> {
                 Some(node)
             };
             let directory = match held.or_else(resume) {
+                // The other side has deleted it, and made a new one.
+                Some(directory) if self.removed.remove(&address_of(&directory)) => {
+                    directory
+                        .list_xattrs()?
+                        .iter()
+                        .try_for_each(|name| if_supported(directory.remove_xattr(name)))?;
+                    copy_all_attributes(&*theirs.node, &theirs.attr, &*directory).map(|()| directory)?
+                }
                 Some(directory) => directory,
-
                 None => {
                     let made = std::cell::Cell::new(None);
                     self.place_at(parent, name_of(path), false, |to, new| {
@@ -211,7 +271,7 @@ impl<'a> Merge<'a> {
                     made.take().ok_or(Errno::STALE)?
                 }
             };
-            self.united.insert(address_of(&directory));
+
             self.directories.insert(path.clone(), directory);
         }
         Ok(known(self, path).ok_or(Errno::STALE)?)
@@ -251,24 +311,29 @@ impl<'a> Merge<'a> {
     /// a conflict copy.
     fn settle_name(&self, Waiting { parent, name, wanted, is_copy }: &Waiting) -> Result<bool> {
         let Some((node, _)) = parent.child(name)? else { return Ok(false) };
-        if name == wanted || parent.child(wanted)?.is_none() {
-            if name != wanted {
-                parent.rename(name, &**parent, wanted, Rename::NoReplace)?;
-            }
-            for earlier in self.plan.provisional_for(parent, wanted).filter(|_| *is_copy) {
-                if parent.child(&earlier.name)?.map_or(Ok(false), |(other, _)| is_same(&*other, &*node))? {
-                    parent.unlink(&earlier.name)?;
-                }
-            }
-            return Ok(false);
-        }
+        let is_twin = |other: &OsStr| match parent.child(other)?.filter(|_| other != name) {
+            Some((other, _)) => Ok(Arc::ptr_eq(&other, &node) || (*is_copy && is_same(&*other, &*node)?)),
+            None => Ok::<_, plyfs_core::Error>(false),
+        };
+        let is_free = name == wanted || parent.child(wanted)?.is_none();
         let earlier =
             std::iter::once(wanted.clone()).chain((1..).map(|attempt| conflict_name(wanted, attempt)));
-        for other in earlier.take_while(|other| *is_copy && other != name) {
-            if parent.child(&other)?.map_or(Ok(false), |(other, _)| is_same(&*other, &*node))? {
+        for other in earlier.take_while(|other| !is_free && other != name) {
+            if is_twin(&other)? {
                 return parent.unlink(name).map(|()| false);
             }
         }
-        Ok(true)
+        if !is_free {
+            return Ok(true);
+        }
+        for earlier in self.plan.provisional_for(parent, wanted) {
+            if is_twin(&earlier.name)? {
+                parent.unlink(&earlier.name)?;
+            }
+        }
+        if name != wanted {
+            parent.rename(name, &**parent, wanted, Rename::NoReplace)?;
+        }
+        Ok(false)
     }
 }

@@ -22,3 +22,11 @@ pub fn attempt_of(name: &OsStr) -> Option<u32> {
 pub fn is_conflict_of(name: &OsStr, wanted: &OsStr) -> bool {
     attempt_of(name).is_some_and(|attempt| conflict_name(wanted, attempt) == name)
 }
+
+/// Whether `name` is what `conflict` is a conflict name of, or another such.
+pub fn are_relatives(name: &OsStr, conflict: &OsStr) -> bool {
+    let stem = |name: &OsStr| {
+        attempt_of(name).and(name.to_string_lossy().rsplit_once(SUFFIX).map(|(stem, _)| stem.to_owned()))
+    };
+    is_conflict_of(conflict, name) || (stem(name).is_some() && stem(name) == stem(conflict))
+}

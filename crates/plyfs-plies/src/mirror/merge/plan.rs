@@ -1,16 +1,19 @@
 //! Pairs what the other side has changed with what this side has for it. It writes nothing.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use plyfs_core::litter::is_litter;
-use plyfs_core::{Attr, Found, Kind, Result, downcast};
+use plyfs_core::{Attr, Found, Kind, Node, Result, downcast};
 
 use super::branch::{Branch, Origin};
 use super::names::{attempt_of, is_conflict_of};
+use super::stage;
 use crate::mirror::changelog::{Change, Path, Scope, Top};
-use crate::mirror::fs::MirrorNode;
+use crate::mirror::fs::{MirrorNode, address};
 use crate::mirror::members::Link;
 use crate::mirror::resync::{Cursor, Entry, Mark, name_of, top_of};
 use crate::mirror::{Tops, is_own};
@@ -83,12 +86,16 @@ impl Plan {
     }
 }
 
+/// The other side's files that have several names, by their addresses.
+type Linked = HashMap<usize, (Arc<dyn Node>, Vec<Path>)>;
+
 pub struct Planner<'a> {
     pub tops: &'a Tops,
     pub link: &'a Link,
     pub ours: Branch,
     pub theirs: Branch,
     pub cursors: [Cursor; 2],
+    pub linked: OnceCell<Linked>,
 }
 
 impl Planner<'_> {
@@ -122,33 +129,70 @@ impl Planner<'_> {
         Ok((self.find_ours(&now)?, self.ours.removing.contains(&now)))
     }
 
-    fn item(&self, path: &Path, theirs: Found) -> Result<Item> {
-        let (mark, is_moved, origin) =
-            (self.theirs.marks.effective(path), self.theirs.is_moved(path), self.theirs.origin(path));
-        let (Origin::At(from) | Origin::LinkTo(from)) = &origin else {
-            return Ok(Item { theirs, mark, ours: None, is_moved, is_link: false, is_wanted: true });
+    /// The same for an entry of the other side, where a link and then a deletion count as a move.
+    fn counterpart_of(&self, path: &Path, kind: Kind) -> Result<(Option<Ours>, bool)> {
+        let (Origin::At(from) | Origin::LinkTo(from)) = &self.theirs.origin(path) else {
+            return Ok((None, false));
         };
         let (mut ours, is_deleted) = self.counterpart(from)?;
-        // A link and then a deletion are a move.
-        for name in self.ours.links_to(from).filter(|_| is_deleted && theirs.attr.kind != Kind::Directory) {
-            ours = ours.map_or_else(
-                || {
-                    Ok::<_, plyfs_core::Error>(
-                        self.find_ours(name)?.map(|ours| Ours { is_moved: true, ..ours }),
-                    )
-                },
-                |ours| Ok(Some(ours)),
-            )?;
+        for name in self.ours.links_to(from) {
+            if ours.is_none() && is_deleted {
+                ours = self.find_ours(name)?.map(|ours| Ours { is_moved: true, ..ours });
+            }
         }
-        let (ours, is_link) =
-            (ours.filter(|ours| ours.node.kind == theirs.attr.kind), matches!(origin, Origin::LinkTo(_)));
-        let is_wanted = is_link || (!is_deleted && (is_moved || mark.doubt.is_some()));
+        Ok((ours.filter(|ours| ours.node.kind == kind), is_deleted))
+    }
+
+    /// All the names of a file of the other side that has several. The first call walks that side's tree.
+    fn their_names(&self, file: &Found) -> Result<&[Path]> {
+        if self.linked.get().is_none() {
+            let (mut pending, mut linked) =
+                (vec![(Path::of(Top::Root), self.link.ply.root())], Linked::default());
+            while let Some((path, directory)) = pending.pop() {
+                for entry in directory.list()? {
+                    let (path, Found { node, attr }) =
+                        (path.child(&entry.name), directory.lookup(&entry.name)?);
+                    if attr.kind == Kind::Directory {
+                        pending.push((path, node));
+                    } else if attr.links > 1 {
+                        linked.entry(address(&node)).or_insert_with(|| (node, Vec::new())).1.push(path);
+                    }
+                }
+            }
+            self.linked.get_or_init(|| linked);
+        }
+        Ok(self
+            .linked
+            .get()
+            .and_then(|linked| linked.get(&address(&file.node)))
+            .map_or(&[], |(_, names)| names))
+    }
+
+    fn item(&self, path: &Path, theirs: Found) -> Result<Item> {
+        let (mut mark, origin, kind) =
+            (self.theirs.marks.effective(path), self.theirs.origin(path), theirs.attr.kind);
+        let (mut is_moved, is_link) = (self.theirs.is_moved(path), matches!(origin, Origin::LinkTo(_)));
+        let (mut ours, is_deleted) = self.counterpart_of(path, kind)?;
+        if kind != Kind::Directory && theirs.attr.links > 1 && origin != Origin::New {
+            // What was done under one name was done to the file, which this side may have under another.
+            for name in self.their_names(&theirs)? {
+                mark.inherit(&self.theirs.marks.effective(name));
+                if ours.is_none() {
+                    ours = self.counterpart_of(name, kind)?.0;
+                    is_moved &= ours.is_none();
+                }
+            }
+        }
+        let is_wanted =
+            origin == Origin::New || is_link || (!is_deleted && (is_moved || mark.doubt.is_some()));
         Ok(Item { theirs, mark, ours, is_moved, is_link, is_wanted })
     }
 
     pub fn plan(&self) -> Result<Plan> {
         let (mut items, level) = (BTreeMap::new(), self.tops.shared.setup.level);
         let mut pending: Vec<_> = self.theirs.marks.iter().map(|(path, _)| path.clone()).collect();
+        let stage = Path::of(Top::Private).child(&stage::directory_name(self.tops));
+        pending.retain(|path| !path.is_within(&stage));
         pending.reverse();
         while let Some(path) = pending.pop() {
             self.tops.shared.keeper.go_on()?;
@@ -165,7 +209,7 @@ impl Planner<'_> {
             {
                 let is_hidden = |name: &OsString| match path.split() {
                     None if path.top() == Top::Root => is_litter(name),
-                    None => is_own(name, level),
+                    None => is_own(name, level) || name == name_of(&stage),
                     Some(_) => false,
                 };
                 let entries = item.theirs.node.list()?.into_iter().filter(|entry| !is_hidden(&entry.name));
@@ -185,14 +229,15 @@ impl Planner<'_> {
                 origins.push(origin);
             }
         }
-        let mut removals = BTreeMap::new();
+        let (mut removals, mut counts) = (BTreeMap::new(), HashMap::<_, u32>::default());
         for origin in &origins {
-            let ours = self
-                .counterpart(origin)?
-                .0
-                .filter(|ours| ours.node.kind == Kind::Directory || !ours.is_edited());
+            let ours = self.counterpart(origin)?.0;
             removals.extend(ours.and_then(|ours| Some((ours.parent.path()?.child(&ours.name), ours))));
         }
+        // An edit beats a deletion, unless the file lives on under another name.
+        removals.values().for_each(|ours| *counts.entry(Arc::as_ptr(&ours.node)).or_default() += 1);
+        let is_last = |ours: &Ours| counts[&Arc::as_ptr(&ours.node)] >= ours.attr.links;
+        removals.retain(|_, ours| ours.node.kind == Kind::Directory || !(ours.is_edited() && is_last(ours)));
         let mut provisional = Vec::new();
         for (path, mark) in self.ours.marks.iter().filter(|(path, _)| attempt_of(name_of(path)).is_some()) {
             if mark.is_created || self.ours.is_moved(path) {

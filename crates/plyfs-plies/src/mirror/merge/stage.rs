@@ -19,7 +19,7 @@ pub struct Stage<'a> {
     count: Cell<u64>,
 }
 
-fn directory_name(tops: &Tops) -> OsString {
+pub fn directory_name(tops: &Tops) -> OsString {
     format!("merging-{}", tops.shared.setup.level).into()
 }
 
@@ -66,7 +66,7 @@ impl<'a> Stage<'a> {
 
     fn update(&self, item: &Item, mark: &Mark, file: &dyn File) -> Result<Outcome> {
         let (source, is_whole) = (item.theirs.node.open(Access::Read)?, mark.doubt.is_some());
-        Update { source: &*source, mark, is_whole, is_stale: true, verifier: self.verifier, hooks: self }
+        Update { source: &*source, mark, is_whole, has_gap: true, verifier: self.verifier, hooks: self }
             .apply(file)
     }
 
@@ -108,7 +108,7 @@ impl<'a> Stage<'a> {
                     source: &*source,
                     mark,
                     is_whole: true,
-                    is_stale: true,
+                    has_gap: true,
                     verifier: self.verifier,
                     hooks: self,
                 };
@@ -125,7 +125,9 @@ impl<'a> Stage<'a> {
 
 /// Gives `node` the attributes that the other side has changed, unless this side has changed the same.
 pub fn merge_attributes(item: &Item, ours: &Ours, node: &dyn Node, is_edited: bool) -> Result<()> {
-    let (theirs, mut attr) = (&item.theirs, ours.attr);
+    // As it is now, since it may have been merged under another name already.
+    let (theirs, before) = (&item.theirs, if is_edited { ours.attr } else { node.attr()? });
+    let mut attr = before;
     if item.mark.has_mode && !ours.mark.has_mode {
         attr = Attr { mode: theirs.attr.mode, owner: theirs.attr.owner, ..attr };
     }
@@ -134,7 +136,7 @@ pub fn merge_attributes(item: &Item, ours: &Ours, node: &dyn Node, is_edited: bo
     {
         attr = Attr { atime: theirs.attr.atime, mtime: theirs.attr.mtime, ..attr };
     }
-    if is_edited || attr != ours.attr {
+    if is_edited || attr != before {
         copy_attr(&attr, node)?;
     }
     for name in &item.mark.xattrs {

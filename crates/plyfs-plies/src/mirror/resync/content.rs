@@ -48,8 +48,8 @@ pub struct Update<'a> {
     pub mark: &'a Mark,
     /// Whether to compare all, and not only what the user has written.
     pub is_whole: bool,
-    /// Whether the target may be out of date where the mark only has doubts.
-    pub is_stale: bool,
+    /// Whether the target may lack synced changes where the mark only has doubts.
+    pub has_gap: bool,
     pub verifier: Option<&'a dyn Verifier>,
     pub hooks: &'a dyn Hooks,
 }
@@ -204,9 +204,9 @@ impl Pass<'_> {
                 at = chunk.end;
             }
         }
-        // Under doubt, a page of a stale file is only known to be up to date if nothing else in the file has changed.
+        // After a gap in the log, a page is only known to be up to date if nothing else in the file has changed.
         self.differs |= target_len < source_len && !is_cut;
-        let is_suspect = mark.doubt.is_some() && self.update.is_stale && self.differs;
+        let is_suspect = mark.doubt.is_some() && self.update.has_gap && self.differs;
         let (lost, left): (Vec<_>, Vec<_>) = std::mem::take(&mut self.contested)
             .into_iter()
             .partition(|&at| is_suspect || mark.missed.overlaps(&page_at(at)));

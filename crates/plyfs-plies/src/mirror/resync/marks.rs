@@ -110,6 +110,8 @@ pub struct Marks {
     has_doubt: bool,
     /// Whether an earlier resync may have given the member what it has missed.
     pub is_resumed: bool,
+    /// Whether the member may lack synced changes that no mark names.
+    pub has_gap: bool,
 }
 
 impl Marks {
@@ -242,6 +244,11 @@ impl Marks {
                 self.at(heir).is_unsure = true;
             }
             (Change::Bequeath(heir), _) => self.pass_on(path, heir),
+            (Change::Gap, _) => {
+                self.has_gap |= role != Role::InFlight;
+                Path::tops().iter().for_each(|top| self.doubt(top, Scope::Tree, role != Role::Missed));
+            }
+            (Change::Merged(_, change), _) => self.note(path, change, role),
             (&Change::Doubt(scope), _) => self.doubt(path, scope, role != Role::Missed),
             (
                 Change::Move(_)
@@ -258,5 +265,13 @@ impl Marks {
     pub fn pass_on(&mut self, from: &Path, to: &Path) {
         let mark = self.effective(from);
         self.at(to).inherit(&mark);
+    }
+
+    /// Says within `to` what has been written within `from`.
+    pub fn copy_writes(&mut self, from: &Path, to: &Path) {
+        let written = self.all.range(from.subtree()).filter(|(_, mark)| !mark.written.is_empty());
+        let written: Vec<_> =
+            written.map(|(path, mark)| (path.moved(from, to), Mark { cut: None, ..mark.clone() })).collect();
+        written.iter().for_each(|(path, mark)| self.at(path).inherit(mark));
     }
 }

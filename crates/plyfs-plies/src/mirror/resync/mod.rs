@@ -48,7 +48,6 @@ struct Resync<'a> {
     marks: Marks,
     twins: Twins,
     verifier: Option<Box<dyn Verifier>>,
-    is_stale: bool,
     keeps_extra: bool,
     /// Whether every entry has a mark, or gets one.
     visits_all: bool,
@@ -143,7 +142,6 @@ impl Tops {
             marks: Marks::default(),
             twins: Twins::default(),
             verifier,
-            is_stale,
             keeps_extra,
             visits_all: false,
             has_doubtful_moves: false,

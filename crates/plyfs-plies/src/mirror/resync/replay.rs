@@ -158,11 +158,10 @@ pub fn doubt_move(marks: &mut Marks, from: &Path, moved: &Move) {
         marks.doubt(end, if moved.is_directory { Scope::Tree } else { Scope::Entry }, true);
         marks.at(end).pair = Some(pair);
     }
-    marks.pass_on(from, &moved.to);
+    marks.copy_writes(from, &moved.to);
     if moved.how == How::Exchange {
-        marks.pass_on(&moved.to, from);
+        marks.copy_writes(&moved.to, from);
     }
-    marks.at(&moved.to).cut = None;
 }
 
 /// Notes a move that the member has made.

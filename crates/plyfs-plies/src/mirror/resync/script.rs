@@ -60,7 +60,7 @@ pub struct Script {
 
 impl Script {
     fn without_log() -> Self {
-        let steps = Record::doubt_everything().map(|record| (Role::Missed, record)).into();
+        let steps = vec![(Role::Missed, Record::gap())];
         Self { steps, is_stale: true, has_own: true, ..Self::default() }
     }
 
@@ -111,7 +111,7 @@ impl Script {
     fn of_released_crash(shared: &Shared, ours: &History) -> Result<Self> {
         let released = ours.segments.iter().take_while(|segment| segment.point.generation == 0).count();
         let missed = Fork { ours: released, theirs: 0 }.our_changes(shared, ours)?;
-        let mut steps: Vec<_> = Record::doubt_everything().map(|record| (Role::InFlight, record)).into();
+        let mut steps = vec![(Role::InFlight, Record::gap())];
         let is_stale = !missed.is_empty();
         steps.extend(missed.into_iter().map(|record| (Role::Missed, record)));
         Ok(Self { steps, has_log: false, is_stale, has_own: false, keeps_extra: released > 0 })
@@ -142,6 +142,6 @@ fn in_flight(
     }
     longer.records.retain(|record| !(is_complete && matches!(record.change, Change::Cover(_))));
     let mut records = crate::mirror::changelog::reliable(longer.records, true);
-    records.extend(Record::doubt_everything().into_iter().filter(|_| !is_whole));
+    records.extend((!is_whole).then(Record::gap));
     Ok(records)
 }

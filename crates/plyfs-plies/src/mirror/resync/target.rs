@@ -134,8 +134,8 @@ impl<'a> Target<'a> {
         marks.add_parent(path);
         let (Entry { parent, found }, name) = (entry, name_of(path));
         if found.attr.kind != Kind::Directory {
-            let holds_nothing =
-                found.attr.links > 1 || (found.attr.size == 0 && found.node.list_xattrs()?.is_empty());
+            // A private file with nothing in it is a note that a crash has left.
+            let holds_nothing = found.attr.links > 1 || (found.attr.size == 0 && path.top() == Top::Private);
             return if mark.is_expendable || holds_nothing {
                 parent.unlink(name)
             } else {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use plyfs_core::litter::is_litter;
-use plyfs_core::{Access, Attr, DirEntry, Errno, File, Found, Kind, Node, Result, SetXattr};
+use plyfs_core::{Access, Attr, DirEntry, Errno, File, Found, Kind, NewNode, Node, Result, SetXattr};
 
 use super::Resync;
 use super::content::{Hooks, Outcome, Update};
@@ -56,7 +56,9 @@ impl Hooks for Visit<'_> {
     }
 
     fn keep(&self) -> Result<Arc<dyn File>> {
-        self.disturb().and_then(|()| self.resync.target.link.quarantine().new_file_of(self.name, Some(self.wanted.attr.owner)))
+        let Attr { owner, mode, .. } = self.wanted.attr;
+        let new = NewNode { owner: Some(owner), ..NewNode::new(Kind::File, mode & 0o777) };
+        self.disturb().and_then(|()| self.resync.target.link.quarantine().new_file_like(self.name, &new))
     }
 }
 
@@ -194,7 +196,7 @@ impl Resync<'_> {
                     source: &*source,
                     mark,
                     is_whole,
-                    is_stale: self.is_stale,
+                    has_gap: self.marks.has_gap,
                     verifier,
                     hooks: &hooks,
                 };
@@ -206,7 +208,8 @@ impl Resync<'_> {
             }
         };
         self.advance(extent(mark, wanted.attr.size).saturating_sub(hooks.compared.get()), 0)?;
-        let is_out_of_date = is_new || !mark.missed.is_empty() || (mark.doubt.is_some() && self.is_stale);
+        let is_out_of_date =
+            is_new || !mark.missed.is_empty() || (mark.doubt.is_some() && self.marks.has_gap);
         if outcome == Outcome::Done || !is_out_of_date {
             return Ok(Some(entry.found.node));
         }
