@@ -93,7 +93,7 @@ fn encrypt_over_encrypt() {
 
 #[test]
 fn random_stacks() {
-    for text in shapes::chosen((0..).map(shapes::random).filter(|text| !text.contains('m')), 6) {
+    for text in shapes::chosen((0..).map(shapes::random), 6) {
         check(&text, 2);
     }
 }

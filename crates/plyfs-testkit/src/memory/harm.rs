@@ -26,15 +26,17 @@ pub(crate) enum Harm {
 }
 
 impl State {
-    /// The directory, name and node of each such file under `top`.
-    fn marked(&mut self, top: Option<Id>, mark: Mark) -> Vec<(Id, OsString, Id)> {
+    /// The directory, name and node of each file under `top`, or of each that has the `mark`.
+    fn files(&mut self, top: Option<Id>, mark: Option<Mark>) -> Vec<(Id, OsString, Id)> {
         let (mut pending, mut found) = (Vec::from_iter(top), Vec::new());
         while let Some(directory) = pending.pop() {
             for (name, id) in self.tree.entries(directory).expect("it is a directory").clone() {
                 let attr = self.tree.inode(id).attr();
                 match attr.kind {
                     Kind::Directory => pending.push(id),
-                    Kind::File if (attr.owner.uid, attr.mode) == (mark.uid, mark.mode) => {
+                    Kind::File
+                        if mark.is_none_or(|mark| (attr.owner.uid, attr.mode) == (mark.uid, mark.mode)) =>
+                    {
                         found.push((directory, name, id));
                     }
                     _ => {}
@@ -44,8 +46,8 @@ impl State {
         found
     }
 
-    fn contents(&mut self, top: Option<Id>, mark: Mark) -> Vec<Content> {
-        self.marked(top, mark).into_iter().map(|(_, _, id)| self.tree.inode(id).content.clone()).collect()
+    fn contents(&mut self, top: Option<Id>, mark: Option<Mark>) -> Vec<Content> {
+        self.files(top, mark).into_iter().map(|(_, _, id)| self.tree.inode(id).content.clone()).collect()
     }
 }
 
@@ -53,20 +55,20 @@ impl Machine {
     /// What a store's tree holds of a file.
     pub(crate) fn stored(&self, store: usize, mark: Mark) -> Option<Content> {
         let state = &mut *self.state(store);
-        state.contents(Some(state.root), mark).pop()
+        state.contents(Some(state.root), Some(mark)).pop()
     }
 
-    /// What its private directory holds of that file, as a quarantine does.
-    pub(crate) fn set_aside(&self, store: usize, mark: Mark) -> Vec<Content> {
+    /// Every file in its private directory, where a quarantine is.
+    pub(crate) fn private_files(&self, store: usize) -> Vec<Content> {
         let state = &mut *self.state(store);
-        state.contents(state.private, mark)
+        state.contents(state.private, None)
     }
 
     /// Damages a store's copy of a file, and makes all of the store durable. No time of the file moves.
     pub(crate) fn harm(&self, store: usize, mark: Mark, harm: Harm) {
         let state = &mut *self.state(store);
         let (directory, name, id) =
-            state.marked(Some(state.root), mark).pop().expect("the store has the file");
+            state.files(Some(state.root), Some(mark)).pop().expect("the store has the file");
         let content = &mut state.tree.inode(id).content;
         match harm {
             Harm::Rot(offset) => {

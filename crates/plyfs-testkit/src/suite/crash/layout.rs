@@ -64,6 +64,13 @@ impl Layout {
         matches!(self, Self::Encrypt(_)) || self.members().iter().any(Self::has_encrypt)
     }
 
+    /// Whether a mirror's copy of a file within this store would be stored as other bytes.
+    pub(super) fn encodes_under_mirror(&self, store: usize) -> bool {
+        let path = self.paths().swap_remove(store);
+        let mut below = path.into_iter().skip_while(|ply| !matches!(ply, Self::Mirror(_)));
+        below.any(|ply| !matches!(ply, Self::Mirror(_)))
+    }
+
     /// The stores whose files may be damaged, and for each whether rot shows there. Such a store has a whole copy
     /// of each file, and not the only one. A code's recovery takes a damaged piece for the trace of a crash.
     pub(super) fn copies(&self) -> Vec<(usize, bool)> {

@@ -7,7 +7,7 @@ use plyfs_core::{Errno, Inspect, Ply, Result};
 use super::Run;
 use super::layout::Set;
 use super::standing::{Activity, Presence};
-use super::survey::Depth;
+use super::survey::{Depth, inspect_all};
 use super::wounds::Effect;
 use crate::suite::script::broken;
 use crate::suite::stack::{Stack, Start};
@@ -89,7 +89,7 @@ impl Run<'_> {
         self.note("resync");
         // A stack may only now notice that what it holds of a store is dead.
         let rounds = if self.severed() == 0 { 1 } else { 2 };
-        let mut outcome = Ok(());
+        let (mut outcome, mut behind) = (Ok(()), Vec::new());
         for _ in 0..rounds {
             if !self.life.stumbled {
                 self.life.troubled = self.ailing();
@@ -98,7 +98,7 @@ impl Run<'_> {
             let done = self.attempt(Activity::Resync, |run| {
                 // A store that fails just stays behind.
                 outcome = stack.resync();
-                run.settle(stack.top())
+                run.settle(stack.top()).inspect(|()| behind = stack.behind())
             });
             self.tally.cut_resyncs += u64::from(self.machine.is_dead() || self.life.troubled != troubled);
             if done.is_none() {
@@ -109,7 +109,6 @@ impl Run<'_> {
         if !self.is_whole() {
             return if self.wounds.is_empty() { Some(()) } else { self.check(stack.top(), Depth::Read) };
         }
-        let behind = stack.behind();
         if !behind.is_empty() && !self.codes_excuse_failure() {
             broken("a resync left a store behind", format!("{behind:?}, and gave {outcome:?}"));
         }
@@ -132,9 +131,10 @@ impl Run<'_> {
         self.note("repair");
         let ply = stack.top();
         let left = self.attempt(Activity::Work, |run| {
-            super::survey::inspect_all(&*ply.root(), Inspect::Repair)?;
+            run.effects.push(Effect::Inspected);
+            inspect_all(&*ply.root(), Inspect::Repair)?;
             run.settle(ply)?;
-            super::survey::inspect_all(&*ply.root(), Inspect::Look)
+            inspect_all(&*ply.root(), Inspect::Look)
         });
         let Some(left) = left else { return self.after_failure(stack) };
         if self.is_whole() && !self.promises.has_written_off() {
@@ -229,9 +229,11 @@ impl Run<'_> {
                 if self.trial.drops_when_full && error.is(Errno::NOSPC) {
                     self.promises.crashed(false);
                 }
-                let is_wound =
-                    [Errno::IO, Errno::NOENT].contains(&error.errno()) && self.wounds.explain(&effects);
-                if !is_wound && !self.may_fail() {
+                let is_wound = [Errno::IO, Errno::NOENT, Errno::NOSPC].contains(&error.errno())
+                    && self.wounds.explain(&effects);
+                // A repair must not decide while a store that may have the good bytes is out of reach.
+                let is_deferred = effects.contains(&Effect::Inspected) && self.life.troubled != 0;
+                if !is_wound && !is_deferred && !self.may_fail() {
                     broken("a call failed with no fault to explain it", error);
                 }
             }

@@ -49,6 +49,8 @@ pub(super) struct Promise {
     pub is_written_off: bool,
     /// It has not changed since all stores were equal.
     pub is_replicated: bool,
+    /// The survey under way may find it empty.
+    may_be_emptied: bool,
     /// It cannot have a hole.
     pub is_dense: bool,
 }
@@ -132,6 +134,7 @@ impl Promises {
             forfeit: false,
             is_written_off: false,
             is_replicated: false,
+            may_be_emptied: false,
             is_dense: true,
         };
         self.nodes.insert(id, promise);
@@ -245,8 +248,23 @@ impl Promises {
                 );
             }
         }
+        self.allow_for_mixed_pieces(&found);
         self.trees.retain(|names| *names != found);
         self.trees.push(found);
+    }
+
+    /// A code's recovery empties a file if its pieces are of two files that have had its name in turn. It may keep
+    /// the owner of the one that was removed.
+    fn allow_for_mixed_pieces(&mut self, found: &Names) {
+        for (place, &id) in found {
+            let was_taken = self.trees.iter().any(|names| names.get(place).is_some_and(|&other| other != id));
+            if was_taken
+                && self.nodes.get(&id).is_some_and(|node| node.kind == Kind::File)
+                && !self.is_surely_named(id)
+            {
+                self.node_mut(id).may_be_emptied = self.trial.mixed_names;
+            }
+        }
     }
 
     /// Holds what was read to the promise. If it is the whole file, it becomes the present version.
@@ -255,6 +273,9 @@ impl Promises {
         let node = self.node_mut(id);
         if node.is_written_off {
             return;
+        }
+        if std::mem::take(&mut node.may_be_emptied) && found.len == 0 {
+            node.change(None, Vec::clear);
         }
         if let Some(damage) = found.damage.as_ref().filter(|_| !node.forfeit) {
             broken("a file is damaged", format!("node {id}: {damage}"));

@@ -8,7 +8,8 @@
 //! * The good copy of a file that was cut or deleted may lie in the quarantine instead, if the user changed it or took
 //!   its name while it was exposed, or if the mirror's log is *blurred* there. That takes a power cut, a full disk or
 //!   a store that drops out, in the same period as a change to the file or to its directory's name. In a period with
-//!   covers, any change will do.
+//!   covers, any change will do. So may that of a file with a damaged page, if the user has changed the file and the
+//!   log is blurred: nothing then says that the page is not out of date.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -18,7 +19,7 @@ use plyfs_core::{Kind, PAGE};
 use super::Run;
 use super::layout::Set;
 use super::promises::{FILE_MODE, Id, Names, Place, Reading, show};
-use crate::memory::{Harm, Mark};
+use crate::memory::{Harm, Machine, Mark};
 use crate::reference::Content;
 use crate::suite::block_start;
 use crate::suite::script::{broken, mix};
@@ -36,6 +37,7 @@ pub(super) enum Effect {
     Stored,
     /// Reading all of the tree.
     Surveyed,
+    Inspected,
     Settled,
 }
 
@@ -44,7 +46,7 @@ impl Effect {
         match *self {
             Self::Used(id) | Self::Changed(id, _) | Self::Named(id, _) => Some(id),
             Self::Removed(id) | Self::Replaced(id) => Some(id),
-            Self::Stored | Self::Surveyed | Self::Settled => None,
+            Self::Stored | Self::Surveyed | Self::Inspected | Self::Settled => None,
         }
     }
 }
@@ -63,8 +65,9 @@ struct Wound {
     harm: Harm,
     /// How much of the file the damaged copy shows with no error, if nothing above it can tell.
     shown: Option<usize>,
-    /// What each other store held, unless the file has changed since with a good copy at hand.
-    good: Option<Vec<Content>>,
+    /// What the other stores held and, if the file has changed since, all that they have held.
+    good: Vec<Content>,
+    is_changed: bool,
     exposure: Option<Exposure>,
 }
 
@@ -72,7 +75,9 @@ struct Wound {
 struct Exposure {
     /// The damage showed when the file was last read.
     seen: bool,
-    /// One of the two exceptions applies.
+    /// The damaged page has been written to.
+    forfeit: bool,
+    /// The good copy may be in the quarantine.
     excused: bool,
     /// The file is gone from the tree, and not because the user gave up its good bytes.
     owed: bool,
@@ -81,6 +86,17 @@ struct Exposure {
 }
 
 impl Wound {
+    /// For a failure's report.
+    fn describe(&self, machine: &Machine, stores: Range<usize>, id: Id) -> String {
+        let is_good = |copy: Content| self.good.contains(&copy);
+        let intact: Vec<_> =
+            stores.filter(|&store| machine.stored(store, mark(id)).is_some_and(is_good)).collect();
+        format!(
+            "node {id} after {:?}, whose good copy is unchanged in the trees of stores {intact:?},",
+            self.harm
+        )
+    }
+
     /// The bytes of the damaged page.
     fn block(&self) -> Option<Range<u64>> {
         let page = match self.harm {
@@ -175,18 +191,19 @@ impl Run<'_> {
         let harm = dice.weighted(&harms);
         self.note(format!("spoil {id} in store {store}: {harm:?} of {} stored bytes", stored.len()));
         let others = self.stores().filter(|&other| other != store);
-        let good = Some(others.filter_map(|other| self.machine.stored(other, mark(id))).collect());
+        let good = others.filter_map(|other| self.machine.stored(other, mark(id))).collect();
         let shown = match harm {
             Harm::Cut(len) if len == 0 || !rot_shows => Some(len as usize),
             _ => None,
         };
         self.machine.harm(store, mark(id), harm);
-        self.wounds.wounds.insert(id, Wound { store, harm, shown, good, exposure: None });
+        self.wounds.wounds.insert(id, Wound { store, harm, shown, good, is_changed: false, exposure: None });
         self.tally.spoilt += 1;
     }
 
     /// Follows a call, throughout which the `steady` stores have answered.
     pub(super) fn account_for(&mut self, effects: &[Effect], steady: Set) {
+        let stores = self.stores();
         let Wounds { wounds, has_covers, period, blurred } = &mut self.wounds;
         for id in effects.iter().filter(|effect| !matches!(effect, Effect::Used(_))).filter_map(Effect::node)
         {
@@ -202,31 +219,29 @@ impl Run<'_> {
         for (&id, wound) in wounds {
             let (block, mut places) = (wound.block(), self.promises.places(id));
             places.extend(wound.exposure.iter().flat_map(|exposure| exposure.places.clone()));
-            let is_blurred = block.is_none()
-                && ((*has_covers && !blurred.is_empty())
-                    || blurred.contains(&id)
-                    || places.iter().any(|place| blurred.contains(&place.0)));
-            if is_blurred || self.life.stumbled || !self.standing.must_serve(steady & !(1 << wound.store)) {
-                wound.exposure.get_or_insert_default().excused |= is_blurred;
+            let is_blurred = (*has_covers && !blurred.is_empty())
+                || blurred.contains(&id)
+                || places.iter().any(|place| blurred.contains(&place.0));
+            let is_alone = self.life.stumbled || !self.standing.must_serve(steady & !(1 << wound.store));
+            if is_alone || (is_blurred && block.is_none()) {
+                wound.exposure.get_or_insert_default();
+            }
+            wound.is_changed |= effects.iter().any(|effect| matches!(effect, Effect::Changed(changed, bytes) if *changed == id && !bytes.is_empty()));
+            for other in stores.clone().filter(|&other| wound.is_changed && other != wound.store) {
+                let copy = self.machine.stored(other, mark(id));
+                wound.good.extend(copy.filter(|copy| !wound.good.contains(copy)));
             }
             let Some(exposure) = &mut wound.exposure else {
                 self.promises.node_mut(id).on_short_copy = None;
-                if effects
-                    .iter()
-                    .any(|effect| matches!(effect, Effect::Changed(changed, _) if *changed == id))
-                {
-                    wound.good = None;
-                }
                 continue;
             };
+            exposure.excused |= is_blurred && (block.is_none() || wound.is_changed);
             for effect in effects {
                 match effect {
                     Effect::Changed(changed, bytes) if *changed == id && !bytes.is_empty() => {
                         let meets = |block: &Range<u64>| bytes.start < block.end && block.start < bytes.end;
-                        exposure.excused |= wound.harm != Harm::Delete && block.as_ref().is_none_or(meets);
-                        if !exposure.seen {
-                            wound.good = None;
-                        }
+                        exposure.excused |= matches!(wound.harm, Harm::Cut(_));
+                        exposure.forfeit |= block.as_ref().is_some_and(meets);
                     }
                     Effect::Named(other, place) => {
                         exposure.excused |= *other != id && exposure.places.contains(place)
@@ -272,8 +287,10 @@ impl Run<'_> {
     /// Holds what was read to the promise, if an exposed wound changes that. If the stores are `equal` again, the
     /// damage may no longer show.
     pub(super) fn judge_wounded(&mut self, id: Id, found: Reading, equal: bool) -> Option<Reading> {
+        let stores = self.stores();
         let Some(wound) = self.wounds.wounds.get_mut(&id) else { return Some(found) };
-        let (block, harm, node) = (wound.block(), wound.harm, self.promises.node_mut(id));
+        let described = wound.describe(&self.machine, stores, id);
+        let (block, node) = (wound.block(), self.promises.node_mut(id));
         let Some(exposure) = wound.exposure.as_mut().filter(|_| !node.is_written_off) else {
             return Some(found);
         };
@@ -291,20 +308,16 @@ impl Run<'_> {
         if !equal {
             return None;
         }
-        let lost = format!(
-            "node {id} after {harm:?} has {} bytes; {}",
-            found.len,
-            found.damage.as_deref().unwrap_or("")
-        );
-        if !exposure.excused {
+        let lost = format!("{described} has {} bytes; {}", found.len, found.damage.as_deref().unwrap_or(""));
+        if !exposure.excused && !exposure.forfeit {
             broken("a good copy was destroyed", lost);
         }
         match block {
             Some(block) if node.lacks_more_than(block.clone(), &found) => {
                 broken("more than a page was lost", lost)
             }
-            Some(_) => self.tally.forfeited += 1,
-            None => exposure.owed = true,
+            _ if exposure.forfeit => self.tally.forfeited += 1,
+            _ => exposure.owed = true,
         }
         node.is_written_off = true;
         None
@@ -316,13 +329,24 @@ impl Run<'_> {
         for (&id, wound) in &mut self.wounds.wounds {
             self.promises.node_mut(id).on_short_copy = None;
             let Some(exposure) = wound.exposure.take().filter(|exposure| exposure.owed) else { continue };
-            let lost = format!("node {id} after {:?}", wound.harm);
+            let lost = wound.describe(&self.machine, stores.clone(), id);
             if !exposure.excused {
                 broken("a good copy was destroyed", lost + " has no name");
             }
-            let mut aside = stores.clone().flat_map(|store| self.machine.set_aside(store, mark(id)));
-            if !aside.any(|copy| wound.good.as_ref().is_none_or(|good| good.contains(&copy))) {
-                broken("a good copy is neither in the tree nor in the quarantine", lost);
+            let is_kept = |store: usize| {
+                let is_encoded = self.trial.layout.encodes_under_mirror(store);
+                let is_like =
+                    |good: &Content, copy: &Content| good == copy || (is_encoded && good.len() == copy.len());
+                self.machine
+                    .private_files(store)
+                    .iter()
+                    .any(|copy| wound.good.iter().any(|good| is_like(good, copy)))
+            };
+            if !stores.clone().any(is_kept) {
+                broken(
+                    "a good copy is neither in the tree nor in the quarantine",
+                    lost + " does not read right",
+                );
             }
             self.tally.quarantined += 1;
         }

@@ -295,6 +295,10 @@ impl<'a> Meeting<'a> {
     }
 
     fn judge_attribute<T: PartialEq>(&self, id: Id, aspect: Aspect, value: impl Fn(&Entry) -> T) {
+        // A deletion beats a change of attributes, even if a third side's edit then beats the deletion.
+        if self.is_deleted(id) && self.sides.len() > 2 {
+            return;
+        }
         let twins = self.aliases.iter().filter(|(_, twin)| **twin == id).map(|(&alias, _)| alias);
         let mut allowed: Vec<_> = twins.flat_map(|twin| self.entries(twin)).map(&value).collect();
         match self.decider(aspect, id).filter(|side| side.view.has(id) && !self.is_ambiguous(id)) {
