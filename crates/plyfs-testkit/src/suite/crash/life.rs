@@ -113,7 +113,13 @@ impl Run<'_> {
             broken("a resync left a store behind", format!("{behind:?}, and gave {outcome:?}"));
         }
         if !self.wounds.is_empty() {
-            self.check(stack.top(), Depth::Account)?;
+            // While a file is open, an encrypt ply keeps what it found when it opened it.
+            self.attempt(Activity::Work, |run| {
+                run.open.retain(|open| !run.wounds.is_exposed(open.id));
+                Ok(())
+            })?;
+            let depth = if self.is_whole() { Depth::Account } else { Depth::Read };
+            self.check(stack.top(), depth)?;
         }
         if self.is_whole() {
             (self.lost_power, self.life.lost_power) = (false, false);

@@ -125,7 +125,7 @@ impl Wounds {
         self.wounds.contains_key(&id)
     }
 
-    fn is_exposed(&self, id: Id) -> bool {
+    pub fn is_exposed(&self, id: Id) -> bool {
         self.wounds.get(&id).is_some_and(|wound| wound.exposure.is_some())
     }
 
@@ -342,7 +342,7 @@ impl Run<'_> {
                     .iter()
                     .any(|copy| wound.good.iter().any(|good| is_like(good, copy)))
             };
-            if !stores.clone().any(is_kept) {
+            if !self.promises.node(id).present().is_empty() && !stores.clone().any(is_kept) {
                 broken(
                     "a good copy is neither in the tree nor in the quarantine",
                     lost + " does not read right",
