@@ -2,6 +2,7 @@
 //!
 //! Only what `docs/library.md` calls stable is.
 
+mod copy;
 pub mod encrypt;
 pub mod erasure;
 mod faults;

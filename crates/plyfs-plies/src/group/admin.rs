@@ -1,4 +1,4 @@
-//! Asking a group how it is, and changing who its members are while it is in use.
+//! Asking a group how it is, and replacing a member while it is in use.
 
 use std::sync::atomic::Ordering;
 
@@ -7,7 +7,7 @@ use plyfs_core::{Access, Errno, Error, Result};
 use super::record::{Cause, Record};
 use super::roster::Roster;
 use super::slot::Slot;
-use super::{Group, MEMBERS_MAX, Member};
+use super::{Group, Member};
 use crate::health::{Condition, MemberHealth};
 
 impl Group {
@@ -65,7 +65,7 @@ impl Group {
     /// A slot for a new member, which its record keeps from being read, across crashes too, until it has caught up.
     fn recruit(&self, member: Member, index: usize) -> Result<Slot> {
         let shared = &self.trees.shared;
-        let mut slot = Slot::new(member, index, shared.scheme.code().is_some());
+        let mut slot = Slot::new(member, index);
         let link = slot.attach((slot.member.connect)()?, index);
         let record = Record { volume: shared.volume, incomplete: true, since: i64::MIN, ..Record::default() };
         slot.enrol(&*link.ply, shared.level, &record)?;
@@ -73,66 +73,15 @@ impl Group {
         Ok(slot)
     }
 
-    /// Gives a mirror another member, which then catches up. **Whatever it holds is overwritten or deleted.**
-    /// From then on, open the group with it last among its members.
-    pub fn add(&self, member: Member) -> Result<()> {
-        let shared = &self.trees.shared;
-        self.reshuffle(|roster| {
-            if shared.scheme.code().is_some()
-                || roster.slots.len() == MEMBERS_MAX
-                || position(roster, &member.name).is_ok()
-            {
-                return Err(Error::new(
-                    Errno::INVAL,
-                    format!("only a mirror can gain a store, up to {MEMBERS_MAX} with different names"),
-                ));
-            }
-            let new = self.recruit(member, roster.slots.len())?;
-            let Roster { slots, common, .. } = &mut *roster;
-            if let [lone] = &mut slots[..] {
-                // Nothing has kept track of its changes, so some may not be durable.
-                (common.dirty, common.since) = (true, i64::MIN);
-                let link = lone.link.clone().ok_or(Errno::NODEV)?;
-                if lone.ledger.is_none() {
-                    lone.enrol(&*link.ply, shared.level, common)?;
-                }
-            }
-            common.add_absence(Cause::New.absence(new.tag));
-            slots.push(new);
-            shared.keeps_places.store(true, Ordering::Release);
-            shared.publish(roster)
-        })
-    }
-
     /// Puts `member` in the place of the one named `old`, and rebuilds it from the others, which must be enough.
     /// **Whatever it holds is overwritten or deleted.**
     pub fn replace(&self, old: &str, member: Member) -> Result<()> {
         self.reshuffle(|roster| {
             let index = self.spare(roster, old)?;
-            let mirror = self.trees.shared.scheme.code().is_none();
-            if mirror && position(roster, &member.name).is_ok_and(|other| other != index) {
-                return Err(Error::new(
-                    Errno::INVAL,
-                    format!("there is a store named `{}` already", member.name),
-                ));
-            }
-            let new = self.recruit(member, index)?;
-            if new.tag != roster.slots[index].tag {
-                roster.common.add_absence(Cause::New.absence(new.tag));
-            }
-            let old = std::mem::replace(&mut roster.slots[index], new);
-            self.dismiss(roster, &old)
-        })
-    }
-
-    /// Takes a member out of a mirror, and leaves its files as they are.
-    pub fn remove(&self, name: &str) -> Result<()> {
-        self.reshuffle(|roster| {
-            if self.trees.shared.scheme.code().is_some() {
-                return Err(Error::new(Errno::INVAL, "only a mirror can lose a store"));
-            }
-            let old = roster.slots.remove(self.spare(roster, name)?);
-            self.dismiss(roster, &old)
+            roster.slots[index] = self.recruit(member, index)?;
+            // For good, in case the group is ever opened with the former member again.
+            roster.common.add_absence(Cause::Dismissed.absence(roster.slots[index].tag));
+            self.trees.shared.publish(roster)
         })
     }
 
@@ -147,12 +96,6 @@ impl Group {
             ));
         }
         Ok(index)
-    }
-
-    /// Accuses a former member for good, in case the group is ever opened with it again.
-    fn dismiss(&self, roster: &mut Roster, old: &Slot) -> Result<()> {
-        roster.common.add_absence(Cause::Dismissed.absence(old.tag));
-        self.trees.shared.publish(roster)
     }
 }
 

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use plyfs_core::{Access, Errno, Result, Time};
 
 use super::copier::{Copier, Scope};
-use super::quorum::is_full;
 use super::record::Record;
 use super::slot::{Link, Slot};
 use super::touched::Touched;
 use super::{Shared, Trees};
+use crate::faults::is_full;
 use crate::health::Condition;
 
 /// How far the clock of a store may lag behind this machine's.
@@ -57,7 +57,6 @@ impl Trees {
         *shared.touched.lock() = Some(Touched::default());
         let (since, renamed, copied) = shared.begin_catching_up(link)?;
         let mut copier = Copier::new(shared, link, &copied);
-        copier.equal_until = shared.roster.lock().slot_of(link).and_then(|slot| slot.equal_until.take());
         let tops = [(&self.root, link.ply.root()), (&self.private, link.ply.private(Access::Write)?)];
         let mut pass = |scopes: [Scope; 2]| {
             tops.iter().zip(scopes).try_for_each(|((source, dest), scope)| copier.tree(source, dest, scope))
@@ -81,14 +80,10 @@ impl Trees {
         }
         let _frozen = shared.gate.write();
         shared.refuse_if_halted()?;
-        if shared.scheme.code().is_some() {
-            shared.arm()?;
-            shared.checkpoint(&mut shared.journal.lock(), true)?;
-        }
+        shared.arm()?;
+        shared.checkpoint(&mut shared.journal.lock(), true)?;
         pass(touched())?;
-        if shared.scheme.code().is_some() {
-            shared.enlist(link)?;
-        }
+        shared.enlist(link)?;
         link.ply.settle()?;
         shared.probe_all()?;
         shared.admit(link)
@@ -121,7 +116,7 @@ impl Shared {
         if let Some(link) = slot.link.take() {
             return Some(slot.attach(link.ply.clone(), index));
         }
-        let mut fresh = Slot { tag, accused: slot.accused, ..Slot::new(slot.member.clone(), index, false) };
+        let mut fresh = Slot::new(slot.member.clone(), index);
         // Not under the lock: a store that does not answer must not hold up the others.
         drop(roster);
         let connected = fresh.connect(index, (&self.volume, self.level, self.access));

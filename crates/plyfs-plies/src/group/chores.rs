@@ -3,8 +3,8 @@
 use super::Shared;
 use super::entries::remove_from;
 use super::node::aside_name;
-use super::quorum::if_supported;
 use super::slot::Link;
+use crate::faults::if_supported;
 use plyfs_core::{Access, Attr, Kind, Node, Rename, Result, SetAttr, SetXattr, Time, tree};
 use std::ffi::OsStr;
 use std::sync::Arc;

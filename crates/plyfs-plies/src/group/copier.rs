@@ -10,16 +10,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::{HashMap, HashSet};
 use plyfs_core::litter::is_litter;
-use plyfs_core::{Access, Attr, Errno, Error, Found, Kind, NewNode, Node, Result, Time, tree};
+use plyfs_core::{Access, Attr, Errno, Error, Found, Kind, NewNode, Node, Result, tree};
 
 use super::Shared;
 use super::chores::{copy_attributes, remove_tree};
 use super::node::{Anchor, GroupNode, address};
 use super::overwrite::{Failed, WHOLE, overwrite};
-use super::quorum::is_full;
 use super::slot::Link;
 use super::touched::Marks;
 use super::twins::Twins;
+use crate::faults::is_full;
 
 /// What to look at.
 pub(super) enum Scope {
@@ -50,8 +50,6 @@ pub(super) struct Copier<'a> {
     shared: &'a Shared,
     link: &'a Link,
     copied: &'a AtomicU64,
-    /// If the member has missed nothing but a crash, a moment after that. What is older is as good there as anywhere.
-    pub(super) equal_until: Option<Time>,
     /// If only a part of the tree is copied, finds the files that have names outside it.
     pub(super) twins: Option<Twins>,
     /// The member's file for each of the group's that has several names. Both are held, to keep their addresses.
@@ -61,15 +59,7 @@ pub(super) struct Copier<'a> {
 
 impl<'a> Copier<'a> {
     pub(super) fn new(shared: &'a Shared, link: &'a Link, copied: &'a AtomicU64) -> Self {
-        Self {
-            shared,
-            link,
-            copied,
-            equal_until: None,
-            twins: None,
-            linked: HashMap::default(),
-            claimed: HashSet::default(),
-        }
+        Self { shared, link, copied, twins: None, linked: HashMap::default(), claimed: HashSet::default() }
     }
 
     /// A lack of room is only reported at the end, since what is still to be deleted may free it.
@@ -177,8 +167,7 @@ impl<'a> Copier<'a> {
         }
         if attr.kind == Kind::File {
             let ranges = if let Scope::Marked(marks) = scope { marks.ranges } else { vec![WHOLE] };
-            let as_good = self.equal_until.is_some_and(|crash| attr.ctime < crash);
-            if let Some(error) = self.content(&node, &*copy, &ranges)?.filter(|_| !as_good) {
+            if let Some(error) = self.content(&node, &*copy, &ranges)? {
                 // What the member has may be older, and must not be served. But it may be all that is left.
                 log::warn!(
                     "store `{}` goes without a file that the others cannot read: {error}",
@@ -208,7 +197,7 @@ impl<'a> Copier<'a> {
     /// Puts right the content of `copy`. Returns the reason if it is the source that is damaged.
     fn content(&self, node: &GroupNode, copy: &dyn Node, ranges: &[Range<u64>]) -> Result<Option<Error>> {
         let attempt = |ranges: &[Range<u64>], afresh| {
-            let piece = node.piece(self.link).map_err(Failed::Source)?;
+            let piece = node.striped_piece(self.link.index).map_err(Failed::Source)?;
             let file = copy.open(Access::Write)?;
             if afresh {
                 file.set_len(0)?;

@@ -10,9 +10,10 @@ use foldhash::HashSet;
 use plyfs_core::{Attr, DirEntry, Errno, Error, File, Found, Kind, NewNode, Node, Result, tree};
 
 use super::node::GroupNode;
-use super::quorum::{Answers, UNCONCERNED, is_fault};
+use super::quorum::Answers;
 use super::slot::Link;
 use super::touched::Extent;
+use crate::faults::{UNCONCERNED, is_fault};
 
 /// A node, with the attributes of the part by which it was found.
 pub(super) type Located = (Arc<GroupNode>, Attr);
@@ -112,7 +113,7 @@ impl GroupNode {
         self.vacant(name)?;
         self.shared.change(|| {
             let _order = self.order.write();
-            if self.shared.scheme.code().is_some() && self.shared.name_freed.swap(false, Ordering::AcqRel) {
+            if self.shared.name_freed.swap(false, Ordering::AcqRel) {
                 // So that a power cut never leaves two files with several names each under one name.
                 let synced = self.shared.each_at_once(|link| self.part(link)?.sync_entries());
                 synced.inspect_err(|_| self.shared.name_freed.store(true, Ordering::Release))?;
@@ -131,10 +132,8 @@ impl GroupNode {
             self.touch_entry(name);
             let attr = linked?.first().ok_or(Errno::STALE)?.1;
             node.add_place(self, name);
-            if self.shared.scheme.code().is_some() {
-                // Or a power cut could leave the old name on some members, the new on others, and neither on enough.
-                self.shared.each_at_once(|link| self.part(link)?.sync_entries())?;
-            }
+            // Or a power cut could leave the old name on some members, the new on others, and neither on enough.
+            self.shared.each_at_once(|link| self.part(link)?.sync_entries())?;
             Ok(attr)
         })
     }
@@ -171,12 +170,6 @@ impl GroupNode {
     pub(super) fn remove(&self, name: &OsStr, kind: Kind) -> Result<()> {
         self.shared.change(|| {
             let _order = self.order.write();
-            if kind != Kind::Directory
-                && !self.shared.keeps_places.load(Ordering::Acquire)
-                && !self.hides(name)
-            {
-                return self.shared.first(|link| self.part(link)?.unlink(name));
-            }
             let (node, attr) = self.seize(name)?.ok_or(Errno::NOENT)?;
             if kind == Kind::Directory {
                 node.refuse_unless_empty()?;
@@ -188,7 +181,7 @@ impl GroupNode {
             self.touch_entry(name);
             if any {
                 self.shared.name_freed.store(true, Ordering::Release);
-                if let (Err(error), Some(_)) = (&removed, self.shared.scheme.code()) {
+                if let Err(error) = &removed {
                     self.shared.halt(error);
                 }
                 node.lose_name(self, name, &attr);

@@ -58,11 +58,7 @@ impl Trees {
     pub(super) fn start_keeper(self: &Arc<Self>) {
         let shared = &self.shared;
         let mut thread = shared.keeper.thread.lock();
-        if thread.is_none()
-            && shared.background
-            && shared.access == Access::Write
-            && !shared.is_lone(&shared.roster.lock())
-        {
+        if thread.is_none() && shared.background && shared.access == Access::Write {
             let trees = self.clone();
             let spawned = std::thread::Builder::new().name("keeper".into()).spawn(move || trees.keep());
             *thread = spawned

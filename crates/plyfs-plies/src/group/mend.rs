@@ -16,10 +16,10 @@ use super::copier::{Copier, Scope};
 use super::holders::is_among;
 use super::node::{GroupNode, Place};
 use super::overwrite::{Failed, Piece, WHOLE, overwrite};
-use super::quorum::is_unsupported;
 use super::slot::Link;
 use super::striped::Examined;
 use super::twins::Twins;
+use crate::faults::is_unsupported;
 
 /// How often a new piece is brought up to date beside the file's writers, before they have to wait for it.
 const PASSES: usize = 4;
@@ -86,9 +86,9 @@ pub(super) fn replace(node: &GroupNode, link: &Link, target: Option<&OsStr>) -> 
     let (attr, old) = (node.attr()?, node.named_part(link).ok());
     let examined = node.contents.as_ref().map(|_| node.examine()).transpose()?;
     let replacement = Replacement { node, link, examined: examined.as_ref() };
-    if let Some(old) = old.as_ref().filter(|_| attr.links > 1 && attr.kind == Kind::File) {
+    if let Some((old, examined)) = old.as_ref().zip(examined.as_ref()).filter(|_| attr.links > 1) {
         // In place, or its other names would keep the spoilt one.
-        return replacement.rewrite(&**old);
+        return replacement.rewrite(&**old, examined);
     }
     let Place { parent, name } = node.place().ok_or(Errno::STALE)?;
     if old.is_none()
@@ -126,7 +126,7 @@ pub(super) fn replace(node: &GroupNode, link: &Link, target: Option<&OsStr>) -> 
 struct Replacement<'a> {
     node: &'a GroupNode,
     link: &'a Link,
-    /// Set for a striped file.
+    /// Set for a regular file.
     examined: Option<&'a Examined>,
 }
 
@@ -153,7 +153,7 @@ impl Replacement<'_> {
         self.refuse_if_out().and_then(|()| call())
     }
 
-    fn rewrite(&self, old: &dyn Node) -> Result<()> {
+    fn rewrite(&self, old: &dyn Node, examined: &Examined) -> Result<()> {
         let (node, link) = (self.node, self.link);
         node.shared.change(|| {
             let file = old.open(Access::Write)?;
@@ -164,15 +164,12 @@ impl Replacement<'_> {
                 Ok(()) | Err(Failed::Source(_)) => kept.sync(true)?,
             }
             // Not to be stopped half-way, when its header already vouches for the rest.
-            let copy = |piece: &dyn Piece| {
+            examined.unchanging(true, || {
                 self.refuse_if_out()?;
-                Ok(overwrite(piece, &*file, &[WHOLE], |_| Ok(()))?)
-            };
-            match self.examined {
-                Some(examined) => examined
-                    .unchanging(true, || copy(&examined.rebuilt(link)).map(|()| examined.reopen(link)))?,
-                None => copy(&*node.piece(link)?)?,
-            }
+                overwrite(&examined.rebuilt(link), &*file, &[WHOLE], |_| Ok(()))?;
+                examined.reopen(link);
+                Ok(())
+            })?;
             file.sync(true)
         })?;
         self.alone(|| copy_attributes(node, &node.attr()?, old))
@@ -191,7 +188,6 @@ impl Replacement<'_> {
                 copy_ranges(rebuilt, &**file, &[WHOLE])?;
                 (0..PASSES).try_for_each(|_| copy_ranges(rebuilt, &**file, &rebuilt.take_rewritten()))?;
             }
-            (Some(file), None) => copy_ranges(&*node.piece(link)?, &**file, &[WHOLE])?,
             (None, _) if node.kind == Kind::Directory && !background::is_on() => {
                 let copied = AtomicU64::new(0);
                 let mut copier = Copier::new(&node.shared, link, &copied);

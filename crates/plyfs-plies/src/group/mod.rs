@@ -1,7 +1,7 @@
-//! What mirror, erasure and split have in common: one tree, kept on several members.
+//! What erasure and split have in common: one tree, kept on several members.
 //!
-//! Every member holds the same names and attributes. A [`Scheme`] decides what its files hold, a whole copy or
-//! a piece, and how many members are enough. A member that misses a change is left out, durably, before the
+//! Every member holds the same names and attributes. A [`Code`] decides which piece of each file it holds,
+//! and how many members are enough. A member that misses a change is left out, durably, before the
 //! change is acknowledged, and is not read again until it has caught up. `docs/stacks-format.md` gives the bytes
 //! and argues the order of writes. Members are assumed to make changes of names durable in order, as
 //! journalling file systems do.
@@ -13,7 +13,6 @@ mod catch_up;
 mod chores;
 mod compare;
 mod copier;
-mod copies;
 mod entries;
 mod holders;
 mod keeper;
@@ -35,7 +34,6 @@ mod slot;
 mod striped;
 mod touched;
 mod twins;
-mod witness;
 
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
@@ -44,7 +42,6 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use plyfs_core::{Access, Error, Node, Ply, Result};
 
-use self::holders::Holder;
 use self::keeper::Keeper;
 use self::node::{Anchor, GroupNode};
 pub(crate) use self::record::Record;
@@ -52,9 +49,10 @@ use self::roster::Roster;
 pub(crate) use self::scheme::xor;
 pub use self::scheme::{Code, Scheme};
 use self::slot::Link;
-use self::striped::Journal;
+use self::striped::{Journal, Striped};
 use self::touched::Touched;
 pub use crate::health::{Condition, MemberHealth};
+use crate::registry::Registry;
 
 /// The most members that a group can have.
 pub const MEMBERS_MAX: usize = 16;
@@ -69,8 +67,8 @@ pub struct Member {
 }
 
 impl Member {
-    /// `connect` opens the child afresh, and is called again whenever it has failed. A mirror knows its members
-    /// by their names, and the other schemes by their order.
+    /// `connect` opens the child afresh, and is called again whenever it has failed. A group knows its members
+    /// by their order.
     pub fn new(
         name: impl Into<String>,
         connect: impl Fn() -> Result<Arc<dyn Ply>> + Send + Sync + 'static,
@@ -108,7 +106,7 @@ impl Setup {
     }
 }
 
-/// A mirror, erasure or split ply.
+/// An erasure or split ply.
 pub struct Group {
     trees: Arc<Trees>,
 }
@@ -131,9 +129,6 @@ struct Shared {
     active: RwLock<Arc<[Arc<Link>]>>,
     /// Whether the members' records already say all that a change requires them to.
     armed: AtomicBool,
-    /// Whether nodes other than directories remember their names. While there has only ever been one member they
-    /// need not: the walk that copies everything to a second finds them all again.
-    keeps_places: AtomicBool,
     /// The members disagree in a way that only the recovery from a crash puts right.
     unsettled: AtomicBool,
     /// Shared by changes, and held alone to let a member in or to call the group clean.
@@ -145,7 +140,7 @@ struct Shared {
     nodes: Mutex<HashMap<usize, Weak<GroupNode>>>,
     /// The members for which `nodes` was last put in order.
     keyed_for: RwLock<Arc<[Arc<Link>]>>,
-    holders: Mutex<Vec<Weak<dyn Holder>>>,
+    open_files: Registry<Striped>,
     /// What has changed during a pass of catching up.
     touched: Mutex<Option<Touched>>,
     catching_up: Mutex<()>,
@@ -167,9 +162,7 @@ impl Group {
     /// Starts a group on members that are all there and empty.
     pub fn create(setup: Setup) -> Result<Arc<Self>> {
         let group = Self::start(&setup, Roster::create(&setup)?)?;
-        if setup.scheme.code().is_some() {
-            group.trees.shared.reserve_journals()?;
-        }
+        group.trees.shared.reserve_journals()?;
         Ok(group)
     }
 
@@ -189,15 +182,14 @@ impl Group {
             background: setup.background,
             active: RwLock::new(roster.active()),
             keyed_for: RwLock::new(roster.active()),
-            unsettled: AtomicBool::new(roster.common.dirty && setup.scheme.code().is_some()),
+            unsettled: AtomicBool::new(roster.common.dirty),
             roster: Mutex::new(roster),
             armed: AtomicBool::new(false),
-            keeps_places: AtomicBool::new(!roster::is_lone(setup)),
             gate: RwLock::new(()),
             changes: AtomicU64::new(0),
             halted: OnceLock::new(),
             nodes: Mutex::default(),
-            holders: Mutex::default(),
+            open_files: Registry::default(),
             touched: Mutex::default(),
             catching_up: Mutex::default(),
             settling: Mutex::default(),
@@ -221,11 +213,7 @@ impl Ply for Group {
         self.trees.root.clone()
     }
 
-    fn private(&self, access: Access) -> Result<Arc<dyn Node>> {
-        // A member with a record has the directory already, so only a lone one can lack it.
-        if let [link] = &*self.trees.shared.active() {
-            link.ply.private(access)?;
-        }
+    fn private(&self, _: Access) -> Result<Arc<dyn Node>> {
         Ok(self.trees.private.clone())
     }
 

@@ -1,4 +1,4 @@
-//! Renames in a group. Under a code they also go through the journal.
+//! Renames in a group. They go through the journal.
 
 use super::node::GroupNode;
 use super::slot::Link;
@@ -11,7 +11,7 @@ impl GroupNode {
     pub(super) fn move_entry(&self, name: &OsStr, to: &Self, new_name: &OsStr, how: Rename) -> Result<()> {
         to.vacant(new_name)?;
         self.shared.change(|| {
-            let _renaming = self.shared.scheme.code().map(|_| self.shared.renaming.lock());
+            let _renaming = self.shared.renaming.lock();
             let (first, second) = if std::ptr::from_ref(self) < to { (self, to) } else { (to, self) };
             let _order = (first.order.write(), (!std::ptr::eq(self, to)).then(|| second.order.write()));
             let (moving, target) = match (self.seize(name), to.seize(new_name)) {
@@ -45,7 +45,7 @@ impl GroupNode {
                 moving,
                 replaces: target.is_some() && how == Rename::Replace,
             };
-            let moved = if self.shared.scheme.code().is_some() { rename.journalled() } else { rename.run() };
+            let moved = rename.journalled();
             self.touch_entry(name);
             to.touch_entry(new_name);
             self.shared.name_freed.store(true, Ordering::Release);
@@ -92,13 +92,5 @@ impl Move<'_> {
 
     pub(super) fn undo(&self, link: &Link) -> Result<()> {
         self.to.0.part(link)?.rename(self.to.1, &*self.from.0.part(link)?, self.from.1, self.how)
-    }
-
-    fn run(&self) -> Result<()> {
-        let undo = |link: &Link| self.undo(link);
-        self.moving
-            .shared
-            .each(if self.replaces { None } else { Some(&undo) }, |link| self.on(link))
-            .map(drop)
     }
 }

@@ -4,7 +4,6 @@
 //! how a node reaches a member that has returned. So before a name goes, its node finds them all.
 
 use std::ffi::OsStr;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
@@ -12,10 +11,10 @@ use plyfs_core::{Access, Errno, Error, Kind, Node, Result};
 use smallvec::SmallVec;
 
 use super::holders::is_among;
-use super::quorum::UNCONCERNED;
 use super::slot::Link;
 use super::striped::Contents;
 use super::{Shared, record, striped};
+use crate::faults::UNCONCERNED;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Anchor {
@@ -32,19 +31,17 @@ pub(super) struct GroupNode {
     pub(super) order: RwLock<()>,
     /// Only the table of nodes is locked while this is.
     pub(super) state: Mutex<State>,
-    /// What is known of a striped file.
+    /// What is known of a regular file.
     pub(super) contents: Option<Box<Mutex<Contents>>>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    /// By the id of the link. Most volumes have one store, and an allocation for each node would double this.
+    /// By the id of the link. A lookup finds only the first.
     parts: SmallVec<[(u64, Arc<dyn Node>); 1]>,
     pub(super) places: Vec<Place>,
-    /// No other member need have it: it has no name at all, or has not been reached by the first copying yet.
+    /// No other member need have it: it has no name at all.
     pub(super) nameless: bool,
-    /// The link whose copy has the right length, if the lead's does not.
-    pub(super) witness: Option<std::num::NonZeroU64>,
 }
 
 #[derive(Clone)]
@@ -65,7 +62,7 @@ pub(super) fn address(node: &Arc<dyn Node>) -> usize {
 
 impl GroupNode {
     fn new(shared: &Arc<Shared>, kind: Kind, anchor: Option<Anchor>, state: State) -> Arc<Self> {
-        let contents = (kind == Kind::File && shared.scheme.code().is_some()).then(Box::default);
+        let contents = (kind == Kind::File).then(Box::default);
         let (shared, order, state) = (shared.clone(), RwLock::new(()), Mutex::new(state));
         Arc::new_cyclic(|this| Self { shared, this: this.clone(), kind, anchor, order, state, contents })
     }
@@ -98,9 +95,6 @@ impl GroupNode {
     }
 
     pub(super) fn add_place(&self, parent: &Self, name: &OsStr) {
-        if self.kind != Kind::Directory && !self.shared.keeps_places.load(Ordering::Acquire) {
-            return;
-        }
         let mut state = self.state.lock();
         state.nameless = false;
         if !state.places.iter().rev().any(|place| place.is(parent, name)) {

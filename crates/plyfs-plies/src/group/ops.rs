@@ -9,12 +9,11 @@ use plyfs_core::{
     SetAttr, SetXattr, Space, Time, downcast,
 };
 
-use super::copies::Copies;
 use super::entries::Located;
 use super::node::GroupNode;
-use super::quorum::is_unsupported;
 use super::slot::Link;
 use super::touched::Extent;
+use crate::faults::is_unsupported;
 
 impl GroupNode {
     fn sibling<'a>(&self, node: &'a dyn Node) -> Result<&'a Self> {
@@ -101,10 +100,7 @@ impl Node for GroupNode {
 
     fn create_open(&self, name: Option<&OsStr>, new: &NewNode<'_>) -> Result<(Found, Arc<dyn File>)> {
         let ((node, attr), files) = self.directory()?.make_file(name, new)?;
-        let file = match node.contents {
-            Some(_) => node.open_new_striped(files)?,
-            None => Arc::new(Copies::of_new(node.clone(), files)),
-        };
+        let file = node.open_new_striped(files)?;
         Ok((Found { node, attr }, file))
     }
 
@@ -132,8 +128,7 @@ impl Node for GroupNode {
     fn open(&self, access: Access) -> Result<Arc<dyn File>> {
         match self.kind {
             Kind::File if access > self.shared.access => Err(Errno::ROFS.into()),
-            Kind::File if self.contents.is_some() => self.open_striped(access),
-            Kind::File => Ok(Arc::new(Copies::open(self.arc(), access)?)),
+            Kind::File => self.open_striped(access),
             Kind::Directory => Err(Errno::ISDIR.into()),
             _ => Err(Errno::INVAL.into()),
         }
@@ -200,8 +195,7 @@ impl Node for GroupNode {
             free_nodes: a.free_nodes.min(b.free_nodes),
         });
         let Some(least) = least else { return self.ask(|part| part.space()) };
-        let times =
-            |bytes: u64| bytes.saturating_mul(self.shared.scheme.code().map_or(1, |code| code.data() as u64));
+        let times = |bytes: u64| bytes.saturating_mul(self.shared.scheme.code().data() as u64);
         Ok(Space {
             total: times(least.total),
             free: times(least.free),

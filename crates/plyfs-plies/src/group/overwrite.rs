@@ -1,12 +1,10 @@
 //! Gives one member's file the content that it should have, writing only the pages that differ.
 
-use super::node::GroupNode;
-use super::slot::Link;
-use plyfs_core::{Access, Error, File, PAGE, Pages, Result, Seek, is_zero};
+use plyfs_core::{Error, File, PAGE, Pages, Result, Seek, is_zero};
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(super) const CHUNK: usize = 64 * PAGE;
+use crate::copy::{CHUNK, read_padded};
 
 pub(super) const WHOLE: Range<u64> = 0..u64::MAX;
 
@@ -24,7 +22,7 @@ impl Piece for Arc<dyn File> {
     }
 
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        self.read_at(offset, bytes).map(|len| bytes[len..].fill(0))
+        read_padded(&**self, offset, bytes)
     }
 
     fn next_data(&self, offset: u64) -> Result<Option<u64>> {
@@ -70,8 +68,7 @@ pub(super) fn overwrite(
             let start = start.max(at) / PAGE as u64 * PAGE as u64;
             let count = (end.next_multiple_of(PAGE as u64).min(len) - start).min(CHUNK as u64) as usize;
             piece.read(start, &mut wanted[..count]).map_err(Failed::Source)?;
-            let read = file.read_at(start, &mut held[..count])?;
-            held[read..count].fill(0);
+            read_padded(file, start, &mut held[..count])?;
             progress(write_differing(file, start, &wanted[..count], &held[..count])?)?;
             at = start + count as u64;
         }
@@ -101,21 +98,4 @@ fn write_differing(file: &dyn File, start: u64, wanted: &[u8], held: &[u8]) -> R
         from += bytes.len();
     }
     Ok(written)
-}
-
-/// For a store that cannot punch holes.
-pub(super) fn write_zeros(file: &dyn File, range: Range<u64>) -> Result<()> {
-    let (zeros, end) = (Pages::zeroed(CHUNK), range.end.min(file.len()?));
-    (range.start..end)
-        .step_by(CHUNK)
-        .try_for_each(|at| file.write_at(at, &zeros[..(end - at).min(CHUNK as u64) as usize]))
-}
-
-impl GroupNode {
-    pub(super) fn piece(&self, link: &Link) -> Result<Box<dyn Piece>> {
-        match self.contents {
-            Some(_) => self.striped_piece(link.index),
-            None => Ok(Box::new(super::copies::Copies::open(self.arc(), Access::Read)?.without_healing())),
-        }
-    }
 }

@@ -8,16 +8,15 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 
 use plyfs_core::litter::is_litter;
-use plyfs_core::{
-    Access, Errno, Error, File, Found, Kind, NAME_MAX, NewNode, Node, Pages, Ply, Result, Seek, tree,
-};
+use plyfs_core::{Access, Errno, Error, Found, Kind, NAME_MAX, Node, Ply, Result, tree};
 
 use super::admin::position;
 use super::chores::copy_attributes;
-use super::overwrite::{CHUNK, WHOLE, overwrite};
+use super::overwrite::{WHOLE, overwrite};
 use super::record::{self, Record};
 use super::roster::Roster;
 use super::{Group, Setup};
+use crate::copy::{is_same_bytes, make_like};
 use crate::health::Condition;
 
 impl Group {
@@ -135,8 +134,7 @@ fn marked(name: &OsStr, attempt: u32) -> OsString {
 }
 
 fn copy_node(Found { node, attr }: &Found, into: &dyn Node, name: &OsStr) -> Result<Arc<dyn Node>> {
-    let target = if attr.kind == Kind::Symlink { node.read_link()? } else { OsString::new() };
-    let copy = into.create(name, &NewNode::like(attr, &target))?.node;
+    let copy = make_like(&**node, attr, into, name)?.node;
     if attr.kind == Kind::File {
         overwrite(&node.open(Access::Read)?, &*copy.open(Access::Write)?, &[WHOLE], |_| Ok(()))?;
     }
@@ -146,23 +144,8 @@ fn copy_node(Found { node, attr }: &Found, into: &dyn Node, name: &OsStr) -> Res
 fn same(a: &Found, b: &Found) -> Result<bool> {
     match a.attr.kind {
         kind if kind != b.attr.kind => Ok(false),
-        Kind::File => same_bytes(&*a.node.open(Access::Read)?, &*b.node.open(Access::Read)?),
+        Kind::File => is_same_bytes(&*a.node.open(Access::Read)?, &*b.node.open(Access::Read)?),
         Kind::Symlink => Ok(a.node.read_link()? == b.node.read_link()?),
         _ => Ok(a.attr.device == b.attr.device),
     }
-}
-
-fn same_bytes(a: &dyn File, b: &dyn File) -> Result<bool> {
-    if a.len()? != b.len()? {
-        return Ok(false);
-    }
-    let (mut left, mut right, mut from) = (Pages::new(CHUNK), Pages::new(CHUNK), 0);
-    while let Some(at) = [a.seek(from, Seek::Data)?, b.seek(from, Seek::Data)?].into_iter().flatten().min() {
-        let lens = (a.read_at(at, &mut left)?, b.read_at(at, &mut right)?);
-        if left[..lens.0] != right[..lens.1] {
-            return Ok(false);
-        }
-        from = at + CHUNK as u64;
-    }
-    Ok(true)
 }

@@ -1,10 +1,10 @@
 //! Keeps the members' records true while a group is in use: who is missing changes, and whether any are unsynced.
 
 use super::Shared;
-use super::quorum::is_unreachable;
 use super::record::{Cause, Record};
 use super::roster::Roster;
 use super::slot::{Link, check_linked};
+use crate::faults::is_unreachable;
 use crate::health::Condition;
 use plyfs_core::{Access, Error, Result, Time};
 use std::sync::Arc;
@@ -15,17 +15,13 @@ impl Shared {
         self.active.read().clone()
     }
 
-    pub(super) fn is_lone(&self, roster: &Roster) -> bool {
-        roster.slots.len() == 1 && self.scheme.code().is_none()
-    }
-
     /// Makes the records say that changes are under way, and who is missing them.
     pub(super) fn arm(&self) -> Result<()> {
         if self.armed.load(Ordering::Acquire) {
             return Ok(());
         }
         let mut roster = self.roster.lock();
-        if !self.armed.load(Ordering::Acquire) && !self.is_lone(&roster) {
+        if !self.armed.load(Ordering::Acquire) {
             if !roster.common.dirty {
                 (roster.common.dirty, roster.common.since) = (true, Time::now().seconds);
             }

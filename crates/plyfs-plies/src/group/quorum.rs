@@ -7,10 +7,7 @@ use plyfs_core::{Access, Errno, Error, Result};
 
 use super::Shared;
 use super::slot::Link;
-use crate::faults::reserved;
-pub(super) use crate::faults::{
-    UNCONCERNED, if_supported, is_fault, is_full, is_unreachable, is_unsupported,
-};
+use crate::faults::{UNCONCERNED, is_fault, reserved};
 
 /// A write of this many bytes takes longer than starting a thread.
 pub(super) const WORTH_A_THREAD: usize = 192 << 10;

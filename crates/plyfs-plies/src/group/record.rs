@@ -23,10 +23,8 @@ pub(super) type Absence = (u64, u64);
 #[derive(Clone, Copy)]
 pub(super) enum Cause {
     Away = 0,
-    /// It was removed or replaced, so nobody has kept track of what it lacks.
+    /// It was replaced, so nobody has kept track of what it lacks.
     Dismissed = 1,
-    /// It was not a member yet.
-    New = 2,
 }
 
 impl Cause {
@@ -115,12 +113,10 @@ impl Record {
 
     /// Whether it knows of changes that `other` has missed.
     pub(super) fn accuses(&self, other: &Self) -> bool {
-        // It cannot name a member that joined while it was away, so any news to that one counts.
-        let stranger = other.news_to(self).any(|news| news.0 == other.member && Cause::New.explains(news));
-        self.news_to(other).any(|news| news.0 == other.member || stranger)
+        self.news_to(other).any(|news| news.0 == other.member)
     }
 
-    /// Whether it says that `other` has been removed or replaced since that was last current.
+    /// Whether it says that `other` has been replaced since that was last current.
     pub(super) fn has_dismissed(&self, other: &Self) -> bool {
         self.news_to(other).any(|news| news.0 == other.member && Cause::Dismissed.explains(news))
     }

@@ -18,17 +18,12 @@ pub(super) struct Roster {
 impl Roster {
     fn new(setup: &Setup) -> Result<Self> {
         let (count, code) = (setup.members.len(), setup.scheme.code());
-        let fits = code.is_none_or(|code| {
-            code.width() == count && code.data() >= 1 && (code.data()..=count).contains(&code.needed())
-        });
+        let fits =
+            code.width() == count && code.data() >= 1 && (code.data()..=count).contains(&code.needed());
         if !fits || !(1..=MEMBERS_MAX).contains(&count) {
             return Err(Error::new(Errno::INVAL, format!("this scheme cannot have {count} members")));
         }
-        let slots = setup
-            .members
-            .iter()
-            .enumerate()
-            .map(|(index, member)| Slot::new(member.clone(), index, code.is_some()));
+        let slots = setup.members.iter().enumerate().map(|(index, member)| Slot::new(member.clone(), index));
         let common = Record { volume: setup.volume, since: Time::now().seconds, ..Record::default() };
         Ok(Self { slots: slots.collect(), common })
     }
@@ -37,9 +32,7 @@ impl Roster {
         let mut roster = Self::new(setup)?;
         for (index, slot) in roster.slots.iter_mut().enumerate() {
             let link = slot.attach((slot.member.connect)()?, index);
-            if !is_lone(setup) {
-                slot.enrol(&*link.ply, setup.level, &roster.common)?;
-            }
+            slot.enrol(&*link.ply, setup.level, &roster.common)?;
             slot.condition = Condition::Current;
         }
         Ok(roster)
@@ -55,10 +48,6 @@ impl Roster {
                 Ok(()) => slot.condition = Condition::Stale,
                 // Going on without it would make the stores diverge.
                 Err(error) if error.is(Errno::PROTO) => return Err(error),
-                Err(_) if is_lone(setup) && slot.link.is_some() => {
-                    (slot.condition, slot.record) = (Condition::Stale, Record::default());
-                }
-                Err(error) if is_lone(setup) => return Err(error),
                 Err(error) => slot.leave(Condition::Missing, error),
             }
         }
@@ -89,35 +78,15 @@ impl Roster {
             slot.condition = Condition::Current;
             slot.record.absences.iter().for_each(|&absence| self.common.add_absence(absence));
             self.common.moved |= slot.record.moved;
-            if slot.record.dirty && !is_lone(setup) {
+            if slot.record.dirty {
                 (self.common.dirty, self.common.since) = (true, self.common.since.min(slot.record.since));
             }
         }
         self.check_enough(setup.scheme.needed())?;
-        let coded = setup.scheme.code().is_some();
-
-        // The latest record leads: a member that is itself a mirror may have fallen back to a stale store.
-        let current = self.slots.iter().enumerate().filter(|(_, slot)| slot.condition == Condition::Current);
-        let lead = current
-            .rev()
-            .max_by_key(|(_, slot)| (slot.record.since, !slot.record.dirty))
-            .map(|(index, _)| index);
-        for (index, slot) in self.slots.iter_mut().enumerate() {
-            match slot.condition {
-                Condition::Stale => {
-                    slot.reason = "it has missed changes".into();
-                    if setup.access == Access::Write {
-                        let _ = slot.mark_behind();
-                    }
-                }
-                // After a crash, each copy may have kept other unsynced writes.
-                Condition::Current if self.common.dirty && !coded && Some(index) != lead => {
-                    (slot.condition, slot.record.dirty) = (Condition::Stale, true);
-                    slot.record.since = slot.record.since.min(self.common.since);
-                    slot.equal_until = Some(Time::now());
-                    slot.reason = "it has not been compared since a crash".into();
-                }
-                _ => {}
+        for slot in self.slots.iter_mut().filter(|slot| slot.condition == Condition::Stale) {
+            slot.reason = "it has missed changes".into();
+            if setup.access == Access::Write {
+                let _ = slot.mark_behind();
             }
         }
         Ok(self)
@@ -169,8 +138,4 @@ impl Roster {
     pub(super) fn slot_of(&mut self, link: &Link) -> Option<&mut Slot> {
         self.slots.iter_mut().find(|slot| slot.link.as_ref().is_some_and(|own| own.id == link.id))
     }
-}
-
-pub(super) fn is_lone(setup: &Setup) -> bool {
-    setup.members.len() == 1 && setup.scheme.code().is_none()
 }

@@ -1,6 +1,6 @@
 //! Making sense of a *row*, the same page on every member, when the members do not agree.
 
-use plyfs_core::{PAGE, Pages, Result, is_zero};
+use plyfs_core::{PAGE, Pages, is_zero};
 
 use super::Code;
 
@@ -54,33 +54,4 @@ pub(super) fn resolve(code: &dyn Code, row: &Row, authentic: Option<&Authentic<'
         }
     }
     best.filter(|(_, sound, _)| *sound || !tied).map(|(.., shards)| shards)
-}
-
-/// A mirror, seen as a code.
-pub(super) struct Repeat(pub(super) usize);
-
-impl Code for Repeat {
-    fn width(&self) -> usize {
-        self.0
-    }
-
-    fn needed(&self) -> usize {
-        1
-    }
-
-    fn data(&self) -> usize {
-        1
-    }
-
-    fn encode(&self, shards: &mut [Pages]) -> Result<()> {
-        if let Some((first, others)) = shards.split_first_mut() {
-            others.iter_mut().for_each(|other| other.copy_from_slice(first));
-        }
-        Ok(())
-    }
-
-    fn decode(&self, shards: &mut [Pages], present: &[bool]) -> Result<()> {
-        shards.swap(0, present.iter().position(|&present| present).unwrap_or(0));
-        Ok(())
-    }
 }

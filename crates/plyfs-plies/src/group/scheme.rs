@@ -40,23 +40,23 @@ impl dyn Code + '_ {
     }
 }
 
-/// Whole copies, or pieces made by a [`Code`].
+/// The [`Code`] of a group.
 #[derive(Clone)]
-pub struct Scheme(Option<Arc<dyn Code>>);
+pub struct Scheme(Arc<dyn Code>);
 
 impl Scheme {
     /// The scheme that gives each member its shard of `code`.
     pub fn coded(code: impl Code + 'static) -> Self {
-        Self(Some(Arc::new(code)))
+        Self(Arc::new(code))
     }
 
-    pub(super) fn code(&self) -> Option<&Arc<dyn Code>> {
-        self.0.as_ref()
+    pub(super) fn code(&self) -> &Arc<dyn Code> {
+        &self.0
     }
 
     /// How many members are enough.
     pub fn needed(&self) -> usize {
-        self.0.as_ref().map_or(1, |code| code.needed())
+        self.0.needed()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Compares what the members hold of one node, and mends those that are wrong from those that are right.
 //!
-//! Under a code the group may be in use meanwhile. A member may then drop out, and the node be deleted, and neither
+//! The group may be in use meanwhile. A member may then drop out, and the node be deleted, and neither
 //! is damage.
 
 use std::ffi::OsString;
@@ -16,9 +16,9 @@ use super::holders::is_among;
 use super::mend::replace;
 use super::node::{GroupNode, Place};
 use super::piece_judge::PieceJudge;
-use super::quorum::is_unsupported;
-use super::rows::Repeat;
 use super::slot::Link;
+use crate::copy::is_local_xattr;
+use crate::faults::is_unsupported;
 
 struct Scrub<'a> {
     node: &'a GroupNode,
@@ -52,29 +52,22 @@ impl GroupNode {
         }
         // Afterwards, or a member would give up bytes that another still has.
         let how = if unmended && how == Inspect::Repair { Inspect::Look } else { how };
-        let alone = self.shared.is_lone(&self.shared.roster.lock());
         for link in links.iter() {
-            let part = match self.named_part(link) {
-                Err(error) if alone => return Err(error),
-                Err(_) => continue,
-                Ok(part) => part,
-            };
+            let Ok(part) = self.named_part(link) else { continue };
             // A judge promises that the content is read, which under a split only the caller does.
-            let of_piece = code.filter(|code| judge.is_some() || code.has_parity()).map(|code| PieceJudge {
+            let of_piece = (judge.is_some() || code.has_parity()).then_some(PieceJudge {
                 node: self,
                 code: &**code,
                 index: link.index,
                 judge,
             });
             let findings = match part.inspect(how, of_piece.as_ref().map_or(judge, |judge| Some(judge))) {
-                Err(_) if !alone && background::is_on() && !self.is_answerable(link) => continue,
+                Err(_) if background::is_on() && !self.is_answerable(link) => continue,
                 findings => findings?,
             };
             for mut finding in findings {
-                if !alone {
-                    finding.problem = format!("in store `{}`, {}", link.name, finding.problem);
-                }
-                if let (Some(code), Some(range)) = (code, &mut finding.range) {
+                finding.problem = format!("in store `{}`, {}", link.name, finding.problem);
+                if let Some(range) = &mut finding.range {
                     let start = |page: u64| page.saturating_sub(1).saturating_mul(code.stripe_len());
                     *range = start(range.start / PAGE_LEN)..start(range.end.div_ceil(PAGE_LEN));
                 }
@@ -202,11 +195,7 @@ impl Scrub<'_> {
             parts.iter().filter_map(|(_, part)| part.list_xattrs().ok()).flatten().collect();
         names.sort();
         names.dedup();
-        // Labels and quotas are each store's own affair.
-        for name in names
-            .iter()
-            .filter(|name| *name != "security.selinux" && !name.as_encoded_bytes().starts_with(b"btrfs."))
-        {
+        for name in names.iter().filter(|name| !is_local_xattr(name)) {
             let (parts, values): (Vec<_>, Vec<_>) = {
                 let (_order, active) = (node.order.read(), node.shared.active());
                 let current = parts.iter().filter(|(link, _)| is_among(link.id, &active));
@@ -237,10 +226,10 @@ impl Scrub<'_> {
         }
     }
 
-    /// Compares the copies or pieces, and marks as `lacking` those that are of no use at all.
+    /// Compares the pieces, and marks as `lacking` those that are of no use at all.
     fn content(&mut self, lacking: &mut [bool]) -> Result<()> {
-        let (node, links, repeat) = (self.node, self.links, Repeat(self.links.len()));
-        let content = Content::open(node, links, &repeat)?;
+        let (node, links) = (self.node, self.links);
+        let content = Content::open(node, links)?;
         lacking.iter_mut().zip(&content.files).for_each(|(lacking, file)| *lacking |= file.is_none());
         let Verdict { undecided, members } = content.compare(self.judge, self.how == Inspect::Repair)?;
         for range in undecided {
@@ -256,10 +245,6 @@ impl Scrub<'_> {
             };
             for range in wrong {
                 self.report(link, "they are wrong", Some(range), || mended.clone());
-            }
-            // A copy of another length may be the only one with those pages, so it must not be replaced yet.
-            if self.judge.is_some() && content.has_outvoted() {
-                mended?;
             }
         }
         Ok(())

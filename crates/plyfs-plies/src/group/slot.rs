@@ -3,15 +3,14 @@
 use super::Member;
 use super::record::{self, Record};
 use crate::health::Condition;
-use plyfs_core::{Access, Errno, Error, File, Node, Ply, Result, Time, tree};
+use plyfs_core::{Access, Errno, Error, File, Node, Ply, Result, tree};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use xxhash_rust::xxh3::xxh3_64;
 
 /// One connection to a member. A member that returns has a new one, so nothing of the old is used again.
 pub(super) struct Link {
     pub(super) id: u64,
-    /// The member's shard, under a code.
+    /// The member's shard.
     pub(super) index: usize,
     pub(super) name: String,
     pub(super) ply: Arc<dyn Ply>,
@@ -19,28 +18,26 @@ pub(super) struct Link {
 
 pub(super) struct Slot {
     pub(super) member: Member,
+    /// Its index, as the records have it.
     pub(super) tag: u64,
     pub(super) condition: Condition,
     pub(super) reason: String,
     pub(super) link: Option<Arc<Link>>,
-    /// The record's node and file. The only member of a mirror need have none.
+    /// The record's node and file.
     pub(super) ledger: Option<(Arc<dyn Node>, Arc<dyn File>)>,
     pub(super) record: Record,
     /// Whether the current members' records are known to accuse it.
     pub(super) accused: bool,
     /// Bytes written to it since it began to catch up.
     pub(super) copied: Arc<AtomicU64>,
-    /// When it was left out only because a crash may have made it differ.
-    pub(super) equal_until: Option<Time>,
 }
 
 impl Slot {
-    pub(super) fn new(member: Member, index: usize, coded: bool) -> Self {
-        let tag = if coded { index as u64 } else { xxh3_64(member.name.as_bytes()) };
+    pub(super) fn new(member: Member, index: usize) -> Self {
         let (reason, record, copied) = Default::default();
         Self {
             member,
-            tag,
+            tag: index as u64,
             condition: Condition::Missing,
             reason,
             link: None,
@@ -48,7 +45,6 @@ impl Slot {
             record,
             accused: false,
             copied,
-            equal_until: None,
         }
     }
 

@@ -12,7 +12,6 @@
 
 mod admin;
 mod changelog;
-mod copy;
 mod fs;
 mod gate;
 mod keeper;

@@ -4,10 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use plyfs_core::{Access, Pages, Result};
+use plyfs_core::{Access, File, Pages, Result};
 
 use super::{PAGE_LEN, Striped, header};
-use crate::group::copies::IfSound;
 use crate::group::node::GroupNode;
 use crate::group::overwrite::Piece;
 use crate::group::slot::Link;
@@ -31,7 +30,7 @@ impl GroupNode {
             let _still = (live.state.read(), self.order.read());
             Striped::open(self, Access::Read)?
         };
-        let sound = self.shared.hold(Striped {
+        let sound = self.shared.open_files.add(Striped {
             node: self.arc(),
             code: live.code.clone(),
             state: Default::default(),
@@ -48,7 +47,7 @@ impl Examined {
         self.live.state.read_recursive().len()
     }
 
-    pub(in crate::group) fn file(&self, link: &Link) -> IfSound {
+    pub(in crate::group) fn file(&self, link: &Link) -> Option<Arc<dyn File>> {
         self.sound.piece(link, Access::Read).ok()
     }
 

@@ -12,10 +12,10 @@ use super::entry::Entry;
 use super::leftovers::Leftovers;
 use super::overlay::Overlay;
 use super::{PAGE_LEN, Striped};
+use crate::faults::{if_supported, is_full};
 use crate::frame::{Magic, Writer};
 use crate::group::Shared;
 use crate::group::holders::is_among;
-use crate::group::quorum::{if_supported, is_full};
 use crate::group::slot::Link;
 
 pub(super) const MAGIC: Magic = *b"pgj1";

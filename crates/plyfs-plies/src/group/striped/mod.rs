@@ -31,11 +31,11 @@ use self::examined::Rewritten;
 use self::header::Header;
 pub(super) use self::journal::{Journal, journal_name};
 use self::overlay::Overlay;
-use super::holders::{Holder, is_among};
+use super::holders::is_among;
 use super::node::GroupNode;
-use super::quorum::is_fault;
 use super::slot::Link;
 use super::{Code, PAGE_LEN};
+use crate::faults::is_fault;
 
 /// What a file's node remembers between opens.
 #[derive(Default)]
@@ -88,11 +88,11 @@ impl State {
 
 impl Striped {
     fn new(node: &GroupNode, pieces: Vec<OpenPiece>, state: State, overlay: Overlay) -> Result<Arc<Self>> {
-        let code = node.shared.scheme.code().ok_or(Errno::INVAL)?.clone();
+        let code = node.shared.scheme.code().clone();
         let orphaned = node.contents.as_ref().and_then(|contents| contents.lock().orphaned.clone());
         let overlay = orphaned.unwrap_or_else(|| Arc::new(Mutex::new(overlay)));
         let state = State { header: overlay.lock().header.or(state.header), ..state };
-        Ok(node.shared.hold(Self {
+        Ok(node.shared.open_files.add(Self {
             node: node.arc(),
             code,
             state: RwLock::new(state),
@@ -112,7 +112,7 @@ impl Striped {
             };
             match node.part(link).and_then(open) {
                 Ok((claim, file)) => found.push((link.id, Some((claim, file)))),
-                Err(error) if is_fault(&error) || error.is(super::quorum::UNCONCERNED) => {
+                Err(error) if is_fault(&error) || error.is(crate::faults::UNCONCERNED) => {
                     shared.suspect(link);
                     found.push((link.id, None));
                     first_error.get_or_insert(error);
@@ -123,7 +123,7 @@ impl Striped {
         let unsettled = shared.is_unsettled() && shared.access == Access::Read;
         let mut claims: Vec<_> =
             found.iter().map(|(_, piece)| piece.as_ref().map(|(claim, _)| *claim)).collect();
-        let code = shared.scheme.code().ok_or(Errno::INVAL)?;
+        let code = shared.scheme.code();
         let overlay = if unsettled {
             shared.journal.lock().unapplied.foresee(&**code, &mut claims)
         } else {
@@ -191,10 +191,9 @@ impl Striped {
             change(&mut contents.lock());
         }
     }
-}
 
-impl Holder for Striped {
-    fn keep_only(&self, links: &[Arc<Link>]) {
+    /// Closes the pieces in members that have gone.
+    pub(super) fn keep_only(&self, links: &[Arc<Link>]) {
         let gone = |piece: &mut OpenPiece| piece.file.is_some() && !is_among(piece.link, links);
         let _gone: Vec<_> = self.pieces.lock().extract_if(.., gone).collect();
     }

@@ -70,9 +70,7 @@ impl GroupNode {
 
     /// The attributes of the file, from those of a piece. If its length cannot be had, opening it will say why.
     pub(in crate::group) fn whole(&self, attr: Attr) -> Attr {
-        let (Some(contents), Some(code)) = (&self.contents, self.shared.scheme.code()) else {
-            return self.witnessed(attr);
-        };
+        let (Some(contents), code) = (&self.contents, self.shared.scheme.code()) else { return attr };
         let known = contents.lock().len;
         let from_lead = || {
             if self.shared.is_unsettled() {

@@ -6,9 +6,8 @@ use std::ops::Range;
 use plyfs_core::{File, PAGE, Pages, Result};
 
 use super::header::{self, Header};
+use crate::copy::zero;
 use crate::group::Code;
-use crate::group::overwrite::write_zeros;
-use crate::group::quorum::is_unsupported;
 
 /// How many consecutive pages are applied in one write.
 const RUN_MAX: usize = 64;
@@ -64,11 +63,7 @@ impl Overlay {
     /// Writes it to the piece of the member at `index`. The header goes last, since it vouches for the rest.
     pub(super) fn apply(&self, code: &dyn Code, index: usize, piece: &dyn File) -> Result<()> {
         for hole in &self.holes {
-            let range = header::offset(hole.start)..header::offset(hole.end);
-            match piece.punch_hole(range.start, range.end - range.start) {
-                Err(error) if is_unsupported(&error) => write_zeros(piece, range)?,
-                punched => punched?,
-            }
+            zero(piece, header::offset(hole.start)..header::offset(hole.end))?;
         }
         let stripes: Vec<_> = self.stripes.iter().collect();
         for run in stripes.chunk_by(|a, b| a.0 + 1 == *b.0).flat_map(|run| run.chunks(RUN_MAX)) {

@@ -8,10 +8,10 @@ use plyfs_core::{Access, Errno, Error, Found, NewNode, Node, PAGE, Rename, Resul
 use super::PAGE_LEN;
 use super::header::{self, Claim};
 use super::reconcile::{Row, Walk};
+use crate::faults::{is_full, is_unsupported};
 use crate::group::chores::copy_attributes;
 use crate::group::node::GroupNode;
 use crate::group::overwrite::{Piece, WHOLE, overwrite};
-use crate::group::quorum::{is_full, is_unsupported};
 
 impl Walk<'_> {
     /// Whether a piece may hold what was synced, and has no other name.

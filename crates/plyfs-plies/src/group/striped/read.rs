@@ -8,8 +8,8 @@ use plyfs_core::{Access, Errno, Error, PAGE, Pages, Result, Seek, Verify, is_zer
 use super::header;
 use super::overlay::Overlay;
 use super::{PAGE_LEN, State, Striped};
+use crate::faults::{UNCONCERNED, is_fault};
 use crate::group::overwrite::Piece;
-use crate::group::quorum::{UNCONCERNED, is_fault};
 use crate::group::rows::{Row, readings};
 use crate::group::slot::Link;
 

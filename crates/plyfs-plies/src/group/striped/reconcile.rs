@@ -13,10 +13,10 @@ use plyfs_core::{Access, Attr, Errno, Found, Kind, NewNode, Node, Rename, Result
 
 use super::PAGE_LEN;
 use super::leftovers::Leftovers;
+use crate::faults::{is_fault, is_full};
 use crate::group::chores::copy_attributes;
 use crate::group::entries::remove_from;
 use crate::group::node::{GroupNode, address};
-use crate::group::quorum::{is_fault, is_full};
 use crate::group::slot::Link;
 use crate::group::{Code, Shared};
 

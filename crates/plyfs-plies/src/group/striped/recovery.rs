@@ -1,4 +1,4 @@
-//! Finishes what a crash interrupted in a coded group, before it is used. It can itself be interrupted.
+//! Finishes what a crash interrupted in a group, before it is used. It can itself be interrupted.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,12 +16,12 @@ use crate::group::{Code, Trees};
 impl Trees {
     pub(in crate::group) fn recover(&self) -> Result<()> {
         let shared = &self.shared;
-        let (Some(code), true) = (shared.scheme.code(), shared.is_unsettled()) else {
+        if !shared.is_unsettled() {
             return Ok(());
-        };
+        }
         loop {
             let links = shared.active();
-            let Err(error) = self.recover_on(&**code, &links) else { break };
+            let Err(error) = self.recover_on(&**shared.scheme.code(), &links) else { break };
             // It can be run again, without a member that has failed meanwhile.
             links.iter().for_each(|link| shared.suspect(link));
             if shared.active().len() == links.len() {

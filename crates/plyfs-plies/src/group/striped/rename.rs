@@ -8,9 +8,9 @@ use std::sync::Arc;
 use plyfs_core::{Access, Errno, Node, Rename, Result, tree};
 
 use super::entry::{Entry, Path};
+use crate::faults::is_fault;
 use crate::group::moves::Move;
 use crate::group::node::{Anchor, GroupNode};
-use crate::group::quorum::is_fault;
 use crate::group::slot::Link;
 
 fn path((directory, name): (&GroupNode, &OsStr)) -> Result<(Anchor, OsString)> {

@@ -9,7 +9,8 @@ use super::entry::Entry;
 use super::examined::Rewritten;
 use super::header::{self, Header, LEN_MAX};
 use super::{PAGE_LEN, State, Striped};
-use crate::group::quorum::{WORTH_A_THREAD, if_supported};
+use crate::faults::if_supported;
+use crate::group::quorum::WORTH_A_THREAD;
 use crate::group::slot::Link;
 use crate::group::touched::Extent;
 

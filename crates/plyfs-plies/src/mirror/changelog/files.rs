@@ -10,8 +10,8 @@ use plyfs_crypto::Key;
 
 use super::record::Chain;
 use super::{Record, Segment};
+use crate::copy::copy_bytes;
 use crate::faults::is_unreadable;
-use crate::mirror::copy::copy_bytes;
 
 const SPARES: [&str; 2] = ["spare-0", "spare-1"];
 const SPARE_LEN: usize = 4 * PAGE;

@@ -9,9 +9,9 @@ use smallvec::SmallVec;
 
 use super::MirrorNode;
 use super::changes::Logged;
+use crate::copy::zero;
 use crate::faults::{UNCONCERNED, is_fault, reserved};
 use crate::mirror::changelog::Change;
-use crate::mirror::copy::zero;
 use crate::mirror::members::{Answers, Link};
 
 /// A write of this many bytes takes longer than starting a thread.

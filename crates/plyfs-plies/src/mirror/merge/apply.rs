@@ -13,10 +13,10 @@ use plyfs_core::{Access, Errno, Kind, Node, Rename, Result, downcast};
 use super::names::{are_relatives, attempt_of, conflict_name, is_conflict_of};
 use super::plan::{Item, Ours, Plan};
 use super::stage::{Stage, is_same, merge_attributes};
+use crate::copy::{copy_all_attributes, make_like};
 use crate::faults::if_supported;
 use crate::mirror::Tops;
 use crate::mirror::changelog::Path;
-use crate::mirror::copy::{copy_all_attributes, make_like};
 use crate::mirror::fs::{MirrorNode, address};
 use crate::mirror::resync::{name_of, remove_if_empty};
 

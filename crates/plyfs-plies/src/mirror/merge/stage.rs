@@ -7,9 +7,9 @@ use std::sync::Arc;
 use plyfs_core::{Access, Attr, File, Kind, NewNode, Node, Result, SetXattr, Verifier, tree};
 
 use super::plan::{Item, Ours};
+use crate::copy::{copy_all_attributes, copy_attr, copy_bytes, is_same_bytes, make_like, target_of};
 use crate::faults::if_supported;
 use crate::mirror::Tops;
-use crate::mirror::copy::{copy_all_attributes, copy_attr, copy_bytes, is_same_bytes, make_like, target_of};
 use crate::mirror::resync::{Hooks, Mark, Outcome, Update, readable};
 
 pub struct Stage<'a> {

@@ -10,8 +10,8 @@ use plyfs_core::{Examined, File, PAGE, Pages, Result, Verifier, is_zero};
 use rangemap::RangeSet;
 
 use super::marks::{ALL, Mark};
+use crate::copy::{CHUNK, PAGE_LEN, copy_bytes, next_chunk, read_padded, zero};
 use crate::faults::is_unreadable;
-use crate::mirror::copy::{CHUNK, PAGE_LEN, copy_bytes, next_chunk, read_padded, zero};
 
 /// Fills a page that cannot be read. It never authenticates.
 const UNREADABLE: u8 = 0xff;

@@ -9,8 +9,8 @@ use super::Resync;
 use super::marks::Mark;
 use super::target::Entry;
 use super::visit::{Wanted, readable};
+use crate::copy::is_same_bytes;
 use crate::mirror::changelog::Path;
-use crate::mirror::copy::is_same_bytes;
 use crate::mirror::fs::{MirrorNode, address};
 
 /// The member's file for each that has several names on either side. Both are held, to keep their addresses.

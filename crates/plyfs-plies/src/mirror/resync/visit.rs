@@ -12,9 +12,9 @@ use super::Resync;
 use super::content::{Hooks, Outcome, Update};
 use super::marks::Mark;
 use super::target::{Entry, name_of};
+use crate::copy::{copy_attr, copy_bytes, is_local_xattr, is_same_bytes, make_like, target_of};
 use crate::faults::{if_supported, is_unreadable};
 use crate::mirror::changelog::{Path, Scope, Top};
-use crate::mirror::copy::{copy_attr, copy_bytes, is_local_xattr, is_same_bytes, make_like, target_of};
 use crate::mirror::fs::MirrorNode;
 
 /// What the current members have at a marked path, as it was when the mark was taken.

@@ -14,9 +14,9 @@ use plyfs_core::{Access, Errno, Error, Finding, Inspect, Judge, Kind, Node, Resu
 
 use self::pages::Verdict;
 use super::changelog::Top;
-use super::copy::is_local_xattr;
 use super::fs::{MirrorFile, MirrorNode, Place};
 use super::members::{Link, Links};
+use crate::copy::is_local_xattr;
 use crate::faults::is_unsupported;
 
 struct Scrub<'a> {

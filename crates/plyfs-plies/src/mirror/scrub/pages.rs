@@ -6,8 +6,8 @@ use std::sync::Arc;
 use plyfs_core::{Access, File, Judge, PAGE, Pages, Result, Seek, background, is_zero};
 
 use super::choose;
+use crate::copy::{CHUNK, PAGE_LEN, read_padded};
 use crate::faults::is_unreadable;
-use crate::mirror::copy::{CHUNK, PAGE_LEN, read_padded};
 use crate::mirror::fs::{MirrorFile, MirrorNode};
 use crate::mirror::members::Link;
 

@@ -1,15 +1,16 @@
 //! Gives one member a node that it has lost, or whose copy is of no use.
 //!
 //! A new copy is built in the member's quarantine and then renamed into place, so that a crash cannot leave half of
-//! one to be believed. Only a file with several names is rewritten where it is.
+//! one to be believed. A file is copied with no lock held. If it is written meanwhile, the copy is compared with it once
+//! more while its writers wait. Only a file with several names is rewritten where it is.
 
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use plyfs_core::{Access, Errno, File, Kind, NewNode, Node, Rename, Result, tree};
+use plyfs_core::{Access, Errno, File, Kind, NewNode, Node, Pages, Rename, Result, background, tree};
 
+use crate::copy::{CHUNK, copy_all_attributes, copy_bytes, next_chunk, read_padded, target_of};
 use crate::faults::{is_unreadable, is_unsupported};
-use crate::mirror::copy::{copy_all_attributes, copy_bytes, target_of};
 use crate::mirror::fs::{MirrorFile, MirrorNode, Place};
 use crate::mirror::members::Link;
 
@@ -67,34 +68,85 @@ enum Source<'a> {
     Twin(Arc<dyn Node>),
 }
 
-fn put(node: &MirrorNode, link: &Link, Place { parent, name }: &Place, source: Source<'_>) -> Result<()> {
-    let content =
-        (node.kind == Kind::File).then(|| MirrorFile::open(node.arc(), Access::Read)).transpose()?;
-    let (aside, temporary) = link.quarantine().place_for(name)?;
-    let build = || match &source {
-        Source::Twin(twin) => aside.link(&temporary, &**twin).map(|_| twin.clone()),
+/// A copy of a file that was made beside its writers.
+struct Draft {
+    content: MirrorFile,
+    file: Arc<dyn File>,
+    /// The file's count of changes before it was copied.
+    changes: u64,
+}
+
+impl Draft {
+    fn make(node: &MirrorNode, copy: &dyn Node) -> Result<Self> {
+        let (content, file) = (MirrorFile::open(node.arc(), Access::Read)?, copy.open(Access::Write)?);
+        let changes = node.order.read().changes;
+        copy_bytes(&content, &*file, &background::go_on).and_then(|()| file.sync(true))?;
+        Ok(Self { content, file, changes })
+    }
+
+    /// Call it while the file cannot be written, with its count of changes.
+    fn finish(self, changes: u64) -> Result<()> {
+        if changes == self.changes {
+            return Ok(());
+        }
+        let (len, mut at, mut wanted, mut held) =
+            (self.content.len()?, 0, Pages::new(CHUNK), Pages::new(CHUNK));
+        self.file.set_len(len)?;
+        while let Some(chunk) = next_chunk(&[&self.content, &*self.file], at..len)? {
+            background::go_on()?;
+            let count = (chunk.end - chunk.start) as usize;
+            read_padded(&self.content, chunk.start, &mut wanted[..count])?;
+            read_padded(&*self.file, chunk.start, &mut held[..count])?;
+            if wanted[..count] != held[..count] {
+                self.file.write_at(chunk.start, &wanted[..count])?;
+            }
+            at = chunk.end;
+        }
+        self.file.sync(true)
+    }
+}
+
+fn put(node: &MirrorNode, link: &Link, place: &Place, source: Source<'_>) -> Result<()> {
+    let (aside, temporary) = link.quarantine().place_for(&place.name)?;
+    let (copy, is_new) = match source {
+        Source::Twin(twin) => aside.link(&temporary, &*twin).map(|_| (twin, false))?,
         Source::Others(target) => {
             let (attr, own) = (node.attr()?, target_of(node)?);
-            let copy = aside.create(&temporary, &NewNode::like(&attr, target.unwrap_or(&own)))?.node;
-            let fill = |content: &MirrorFile| {
-                let file = copy.open(Access::Write)?;
-                copy_bytes(content as &dyn File, &*file, &|| Ok(())).and_then(|()| file.sync(true))
-            };
-            content.as_ref().map_or(Ok(()), fill)?;
-            copy_all_attributes(node, &attr, &*copy).map(|()| copy)
+            (aside.create(&temporary, &NewNode::like(&attr, target.unwrap_or(&own)))?.node, true)
         }
     };
-    // A directory's own lock is not taken, since a rename takes two of them in any order.
-    let _held =
-        (node.shared.gate.enter(), parent.order.write(), content.as_ref().map(|_| node.order.write()));
-    refuse_unless_current(node, link)?;
-    if !node.places().iter().any(|now| now.is(parent, name)) {
-        return Err(Errno::STALE.into());
+    let draft = (is_new && node.kind == Kind::File).then(|| Draft::make(node, &*copy)).transpose();
+    let put = draft.and_then(|draft| {
+        // A directory's own lock is not taken, since a rename takes two of them in any order.
+        let _held = (node.shared.gate.enter(), place.parent.order.write());
+        let logged = (node.kind == Kind::File).then(|| node.order.write());
+        refuse_unless_current(node, link)?;
+        if !node.places().iter().any(|now| now.is(&place.parent, &place.name)) {
+            return Err(Errno::STALE.into());
+        }
+        draft.zip(logged.as_ref()).map_or(Ok(()), |(draft, logged)| draft.finish(logged.changes))?;
+        if is_new {
+            copy_all_attributes(node, &node.attr()?, &*copy)?;
+        }
+        swap_in(node, link, place, (&*aside, &temporary), copy.clone())
+    });
+    if put.is_err() && aside.lookup(&temporary).is_ok_and(|left| Arc::ptr_eq(&left.node, &copy)) {
+        let _ = aside.unlink(&temporary).or_else(|_| aside.rmdir(&temporary));
     }
+    put
+}
+
+/// Moves `copy` from the quarantine to the node's place, and what was there to the quarantine.
+fn swap_in(
+    node: &MirrorNode,
+    link: &Link,
+    Place { parent, name }: &Place,
+    (aside, temporary): (&dyn Node, &OsStr),
+    copy: Arc<dyn Node>,
+) -> Result<()> {
     let directory = parent.part(link)?;
     let before = directory.attr()?;
-    let copy = build().inspect_err(|_| _ = aside.unlink(&temporary).or_else(|_| aside.rmdir(&temporary)))?;
-    let rename = |how| aside.rename(&temporary, &*directory, name, how);
+    let rename = |how| aside.rename(temporary, &*directory, name, how);
     match tree::optional(directory.lookup(name))?.map(|_| rename(Rename::Exchange)) {
         None => rename(Rename::NoReplace),
         Some(Err(error)) if error.is(Errno::INVAL) || is_unsupported(&error) => {

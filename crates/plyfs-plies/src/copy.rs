@@ -7,12 +7,12 @@ use plyfs_core::{Attr, File, Kind, NewNode, Node, PAGE, Pages, Result, Seek, Set
 
 use crate::faults::{if_supported, is_unsupported};
 
-pub(super) const PAGE_LEN: u64 = PAGE as u64;
+pub(crate) const PAGE_LEN: u64 = PAGE as u64;
 /// How much is read at a time.
-pub(super) const CHUNK: usize = 64 * PAGE;
+pub(crate) const CHUNK: usize = 64 * PAGE;
 
 /// The next run of at most a chunk in `range` where some file has data. It starts at a page.
-pub(super) fn next_chunk(files: &[&dyn File], range: Range<u64>) -> Result<Option<Range<u64>>> {
+pub(crate) fn next_chunk(files: &[&dyn File], range: Range<u64>) -> Result<Option<Range<u64>>> {
     let mut first = None;
     for file in files {
         first = first.into_iter().chain(file.seek(range.start, Seek::Data)?).min();
@@ -24,12 +24,12 @@ pub(super) fn next_chunk(files: &[&dyn File], range: Range<u64>) -> Result<Optio
 }
 
 /// Fills `bytes`, with zeros beyond the end.
-pub(super) fn read_padded(file: &dyn File, offset: u64, bytes: &mut [u8]) -> Result<()> {
+pub(crate) fn read_padded(file: &dyn File, offset: u64, bytes: &mut [u8]) -> Result<()> {
     file.read_at(offset, bytes).map(|len| bytes[len..].fill(0))
 }
 
 /// Copies a file into an empty one, with holes for its pages of zeros. `go_on` is asked before each chunk.
-pub(super) fn copy_bytes(from: &dyn File, to: &dyn File, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
+pub(crate) fn copy_bytes(from: &dyn File, to: &dyn File, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
     let (len, mut at, mut bytes) = (from.len()?, 0, Pages::new(CHUNK));
     while let Some(chunk) = next_chunk(&[from], at..len)? {
         go_on()?;
@@ -49,7 +49,7 @@ pub(super) fn copy_bytes(from: &dyn File, to: &dyn File, go_on: &dyn Fn() -> Res
     to.set_len(len)
 }
 
-pub(super) fn is_same_bytes(a: &dyn File, b: &dyn File) -> Result<bool> {
+pub(crate) fn is_same_bytes(a: &dyn File, b: &dyn File) -> Result<bool> {
     let (len, mut at, mut left, mut right) = (a.len()?, 0, Pages::new(CHUNK), Pages::new(CHUNK));
     if b.len()? != len {
         return Ok(false);
@@ -66,7 +66,7 @@ pub(super) fn is_same_bytes(a: &dyn File, b: &dyn File) -> Result<bool> {
 }
 
 /// Zeroes a range, with a hole if the store has them.
-pub(super) fn zero(file: &dyn File, range: Range<u64>) -> Result<()> {
+pub(crate) fn zero(file: &dyn File, range: Range<u64>) -> Result<()> {
     match file.punch_hole(range.start, range.end - range.start) {
         Err(error) if is_unsupported(&error) => {
             let (zeros, end) = (Pages::zeroed(CHUNK), range.end.min(file.len()?));
@@ -78,12 +78,12 @@ pub(super) fn zero(file: &dyn File, range: Range<u64>) -> Result<()> {
 }
 
 /// A symlink's target, and nothing for any other node.
-pub(super) fn target_of(node: &dyn Node) -> Result<OsString> {
+pub(crate) fn target_of(node: &dyn Node) -> Result<OsString> {
     if node.kind() == Kind::Symlink { node.read_link() } else { Ok(OsString::new()) }
 }
 
 /// Makes an entry like `model`, without its content.
-pub(super) fn make_like(
+pub(crate) fn make_like(
     model: &dyn Node,
     attr: &Attr,
     parent: &dyn Node,
@@ -93,7 +93,7 @@ pub(super) fn make_like(
 }
 
 /// Gives `node` this owner, mode and mtime, as far as its store can keep them.
-pub(super) fn copy_attr(attr: &Attr, node: &dyn Node) -> Result<()> {
+pub(crate) fn copy_attr(attr: &Attr, node: &dyn Node) -> Result<()> {
     let mut held = node.attr()?;
     if held.owner != attr.owner {
         let (uid, gid) = (Some(attr.owner.uid), Some(attr.owner.gid));
@@ -109,12 +109,12 @@ pub(super) fn copy_attr(attr: &Attr, node: &dyn Node) -> Result<()> {
 }
 
 /// Whether an extended attribute is a store's own affair, as labels and quotas are.
-pub(super) fn is_local_xattr(name: &OsStr) -> bool {
+pub(crate) fn is_local_xattr(name: &OsStr) -> bool {
     name == "security.selinux" || name.as_encoded_bytes().starts_with(b"btrfs.")
 }
 
 /// Gives a new node all the attributes of `model`. A change of owner takes capabilities away, so it comes first.
-pub(super) fn copy_all_attributes(model: &dyn Node, attr: &Attr, node: &dyn Node) -> Result<()> {
+pub(crate) fn copy_all_attributes(model: &dyn Node, attr: &Attr, node: &dyn Node) -> Result<()> {
     copy_attr(attr, node)?;
     let mut names = model.list_xattrs()?.into_iter().filter(|name| !is_local_xattr(name));
     names.try_for_each(|name| if_supported(node.set_xattr(&name, &model.xattr(&name)?, SetXattr::Any)))
