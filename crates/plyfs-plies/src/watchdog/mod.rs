@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use plyfs_core::{Errno, Error, File, Node, NodeTable, PAGE, Ply, Result};
+use plyfs_core::{Errno, Error, File, Node, NodeTable, PAGE, Ply, Result, background};
 
 pub(crate) use self::forward::Watched;
 use self::forward::WatchedNode;
@@ -161,7 +161,7 @@ impl Watch {
             return Err(hung());
         }
         let (started, ticket) = (Instant::now(), Arc::new(Ticket(Mutex::default())));
-        let held = ticket.clone();
+        let (held, job) = (ticket.clone(), background::with_my_io(job));
         let mut pending = workers::start(move || {
             let result = job();
             let left = std::mem::replace(&mut *held.0.lock(), (true, None)).1;
@@ -193,7 +193,8 @@ impl Watch {
     }
 
     fn is_overdue(&self, call: Call, started: Instant) -> bool {
-        let patience = self.patience * if call == Call::Settle { 6 } else { 1 };
+        // A read in the idle class waits for other programs too.
+        let patience = self.patience * if call == Call::Settle || background::has_idle_io() { 6 } else { 1 };
         started.elapsed() > patience + Duration::from_secs(self.unsynced.load(Relaxed) / SLOWEST)
     }
 
