@@ -5,7 +5,7 @@ use super::layout::{self, PAGE_LEN};
 use super::scan::{BATCH, UNREADABLE, batches, open_any, read_or_spoil};
 use super::state::State;
 use super::survey::First;
-use crate::{Error, PAGE, Pages, Result, Seek, pool};
+use crate::{Error, PAGE, Pages, Result, Seek, is_zero, pool};
 
 impl State {
     pub(super) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
@@ -59,6 +59,12 @@ impl State {
                 }
                 None => "have been zeroed",
             },
+            // Another copy may have the hole that this one has lost.
+            Page::Spoilt
+                if self.may_be_hole(index) && self.file.recover(index * PAGE_LEN, page, &is_zero)? =>
+            {
+                return Ok(());
+            }
             Page::Spoilt if is_unreadable => "cannot be read from the store",
             Page::Spoilt => "fail authentication",
         };

@@ -64,7 +64,10 @@ impl Mirror {
         let members = Members::new(&setup, members, keeper.clone());
         let mut elected = elect(&setup, &members, &seen)?;
         if members.key().is_ok() {
-            seen.note(&elected.history, false);
+            let mut durable = elected.history.clone();
+            // A reader syncs nothing, and a kill may have left the beginning of an open segment in the cache.
+            durable.segments.pop_if(|last| last.closing.is_none() && setup.access == Access::Read);
+            seen.note(&durable, false);
         }
         let mirror = Self::assemble(setup, members, keeper, std::mem::take(&mut elected.history), seen);
         let mut opened = Opened { mirror, elected };

@@ -30,14 +30,18 @@ pub(super) fn next_pair(history: &History) -> Option<usize> {
 /// Leaves out the records that only repeat what an earlier one says of the same node.
 pub(super) fn without_repeats(mut records: Vec<Record>) -> Vec<Record> {
     let mut said: BTreeMap<Path, (RangeSet<u64>, Vec<Change>)> = BTreeMap::new();
-    records.retain(|Record { path, change }| {
+    let mut is_merging = false;
+records.retain(|Record { path, change }| {
         let mut forget = |path: &Path| {
             let within: Vec<_> = said.range(path.subtree()).map(|(path, _)| path.clone()).collect();
             within.iter().for_each(|path| _ = said.remove(path));
         };
         match change {
-            Change::Create | Change::Remove => forget(path),
+            Change::Create(_) | Change::Remove => forget(path),
             Change::Move(moved) => [path, &moved.to].into_iter().for_each(forget),
+            Change::Author(author) => is_merging = !author.points.is_empty(),
+            // Which line has made a change matters to a later merge.
+            _ if is_merging => {}
             &Change::Write(start, end) if start < end => {
                 let written = &mut said.entry(path.clone()).or_default().0;
                 let is_news = written.gaps(&(start..end)).next().is_some();

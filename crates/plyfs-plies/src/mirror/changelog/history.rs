@@ -34,6 +34,10 @@ pub struct Segment {
     pub has_dropout: bool,
     /// A file that had several names may have been changed.
     pub has_linked_change: bool,
+    /// Whether a crash has ended it, and the member has been looked at since.
+    pub is_examined: bool,
+    /// The move that the crash came in the middle of, and whether the member had made it.
+    pub last_move: Option<(u64, bool)>,
 }
 
 /// What the others know of one member.

@@ -29,7 +29,7 @@ pub use self::covers::EXACT_RECORDS;
 pub(super) use self::files::{Log, LogFiles, directory_name};
 pub(super) use self::history::{History, Point, Segment};
 pub(super) use self::path::{Path, Top};
-pub(super) use self::record::{Change, How, Move, Record, Scope, reliable, resolve};
+pub(super) use self::record::{Author, Change, How, Move, Record, Scope, authored, reliable, resolve, unfinished_move};
 pub(super) use self::seen::Seen;
 pub(super) use self::writer::Subject;
 use self::writer::Writer;
@@ -117,10 +117,10 @@ impl Changelog {
         let _ = self.writer.lock().checkpoint();
     }
 
-    /// Has the changes to files logged as those of a merge with the line that ends at `point`. Call with the gate frozen.
-    pub(super) fn set_merging(&self, point: Option<Point>) {
+    /// Says whose changes a merge makes from now on. Call with the gate frozen.
+    pub(super) fn set_author(&self, author: Author) {
         self.end_epoch();
-        self.writer.lock().merging = point;
+        self.writer.lock().author = author;
     }
 
     /// Makes the records so far durable.

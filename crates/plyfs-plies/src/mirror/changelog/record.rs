@@ -20,7 +20,8 @@ pub struct Record {
 /// Stored by its place in this list, so a new kind goes last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
-    Create,
+    /// With a random id for the entry.
+    Create(u64),
     Remove,
     /// These bytes.
     Write(u64, u64),
@@ -45,8 +46,23 @@ pub enum Change {
     Checkpoint,
     /// Changes are missing from the log, anywhere, and they may have been synced.
     Gap,
-    /// A merge makes this change to a file, for the line that has that point.
-    Merged(Point, Box<Change>),
+    /// Whose changes the records that follow are.
+    Author(Author),
+}
+
+/// A merge makes changes that another line has made first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Author {
+    /// A member that has all of these has the changes. With none, they are the segment's own.
+    pub points: Vec<Point>,
+    /// The id of any entry that is made.
+    pub id: Option<u64>,
+}
+
+impl Author {
+    pub fn of(point: Point) -> Record {
+        Record::bare(Change::Author(Self { points: vec![point], id: None }))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,9 +123,37 @@ pub fn reliable(records: Vec<Record>, is_lossy: bool) -> Vec<Record> {
             change => kept.push(Record::new(path, change)),
         }
     }
+    if kept.iter().any(|record| matches!(record.change, Change::Author(_))) {
+        kept.push(Record::bare(Change::Author(Author::default())));
+    }
     // They stand for the records that were lost, which came last.
     kept.extend(doubts);
     kept
+}
+
+/// The same records, with `point` named as the author of those that are its segment's own.
+pub fn authored(mut records: Vec<Record>, point: Point) -> Vec<Record> {
+    for record in &mut records {
+        if let Change::Author(author) = &mut record.change
+            && author.points.is_empty()
+        {
+            author.points.push(point);
+        }
+    }
+    records.splice(..0, (!records.is_empty()).then(|| Author::of(point)));
+    records
+}
+
+/// The last move, if no record says how it went and none that follows concerns either of its ends.
+pub fn unfinished_move(records: &[Record]) -> Option<(&Path, &Move)> {
+    let (index, from, moved) = records.iter().enumerate().rev().find_map(|(index, record)| match &record.change {
+        Change::Move(moved) => Some((index, &record.path, &**moved)),
+        _ => None,
+    })?;
+    let follows = |record: &Record| {
+        matches!(record.change, Change::Moved(_) | Change::Refused(_)) || [from, &moved.to].iter().any(|end| record.path.is_within(end))
+    };
+    (!records[index + 1..].iter().any(follows)).then_some((from, moved))
 }
 
 /// Folds the outcome of each move into its own record.

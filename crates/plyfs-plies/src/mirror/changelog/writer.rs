@@ -8,7 +8,7 @@ use plyfs_core::{Access, File, Result};
 use super::covers::Covers;
 use super::files::{LEN_MAX, LogFiles};
 use super::record::Chain;
-use super::{Activity, Change, History, Point, Record, Seen, Segment};
+use super::{Activity, Author, Change, History, Record, Seen, Segment};
 use crate::faults::is_full;
 use crate::mirror::Setup;
 use crate::mirror::members::{Link, Members};
@@ -28,9 +28,9 @@ pub(super) struct Writer {
     members: Arc<Members>,
     pub(super) history: History,
     pub(super) seen: Seen,
-    /// The head of the line that is being merged.
-    pub(super) merging: Option<Point>,
-    era: u64,
+    /// Whose changes are being made.
+    pub(super) author: Author,
+era: u64,
     exact_records: usize,
     background: bool,
     /// The members' version when this process last began a segment.
@@ -47,6 +47,8 @@ pub(super) struct Open {
     covers: Covers,
     since_checkpoint: usize,
     is_synced: bool,
+    /// The last that its log names.
+    author: Author,
 }
 
 impl Open {
@@ -63,7 +65,7 @@ impl Writer {
             members,
             history,
             seen,
-            merging: None,
+            author: Author::default(),
             era,
             exact_records,
             background,
@@ -125,7 +127,7 @@ impl Writer {
             self.begun_at = Some(version);
             if self.has_same_members() {
                 let (chain, covers) = (Chain::start(file), Covers::new(self.exact_records));
-                self.open = Some(Open { files, chain, covers, since_checkpoint: 0, is_synced: true });
+                self.open = Some(Open { files, chain, covers, since_checkpoint: 0, is_synced: true, author: Author::default() });
                 return Ok(());
             }
         }
@@ -169,7 +171,7 @@ impl Writer {
                 Change::Moved(_) | Change::Refused(_) | Change::Checkpoint => continue,
                 Change::Move(moved) => (true, Some(&moved.to)),
                 Change::Bequeath(heir) => (false, Some(heir)),
-                change => (matches!(change, Change::Create | Change::Remove), None),
+                change => (matches!(change, Change::Create(_) | Change::Remove), None),
             };
             let needed =
                 |path| open.covers.needed(path, is_name && subject.is_directory, subject.is_directory);
@@ -180,16 +182,8 @@ impl Writer {
             return Err(plyfs_core::Errno::NOSPC.into());
         }
         let (key, mut chain, mut bytes) = (self.members.key()?, open.chain.clone(), Vec::with_capacity(256));
-        for record in covers.iter().chain(records) {
-            let is_edit = matches!(record.change, Change::Write(..) | Change::Cut(_));
-            let merged =
-                |point| Record::new(record.path.clone(), Change::Merged(point, record.change.clone().into()));
-            chain.encode(
-                key,
-                self.merging.filter(|_| is_edit).map(merged).as_ref().unwrap_or(record),
-                &mut bytes,
-            );
-        }
+        let author = (open.author != self.author).then(|| Record::bare(Change::Author(self.author.clone())));
+        author.iter().chain(&covers).chain(records).for_each(|record| chain.encode(key, record, &mut bytes));
         let written = self.members.each(None, |link| open.file(link)?.write_at(open.chain.len, &bytes));
         if let Err(error) = written {
             // Some of it may have been written, and nothing that follows that would authenticate.
@@ -198,7 +192,8 @@ impl Writer {
         }
         (open.chain, open.since_checkpoint, open.is_synced) =
             (chain, open.since_checkpoint + records.len(), false);
-        self.last().len = self.open.as_ref().map(|open| open.chain.len);
+        open.author.clone_from(&self.author);
+self.last().len = self.open.as_ref().map(|open| open.chain.len);
         if !covers.is_empty() {
             let started = Instant::now();
             self.sync()?;

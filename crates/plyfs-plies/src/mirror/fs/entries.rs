@@ -109,7 +109,7 @@ impl MirrorNode {
         let made = match name {
             None => make(),
             Some(name) => {
-                let record = [Record::new(self.path_of(name)?, Change::Create)];
+                let record = [Record::new(self.path_of(name)?, Change::Create(rand::random()))];
                 // A record of it would make an old file pass for a new one.
                 if shared.members.first(|link| tree::optional(self.part(link)?.lookup(name)))?.is_some() {
                     return Err(Errno::EXIST.into());

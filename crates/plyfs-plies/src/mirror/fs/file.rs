@@ -12,7 +12,7 @@ use super::changes::Logged;
 use crate::copy::zero;
 use crate::faults::{UNCONCERNED, is_fault, reserved};
 use crate::mirror::changelog::Change;
-use crate::mirror::members::{Answers, Link};
+use crate::mirror::members::{Answers, Link, is_lacking, no_copy};
 
 /// A write of this many bytes takes longer than starting a thread.
 const WORTH_A_THREAD: usize = 192 << 10;
@@ -191,7 +191,7 @@ impl File for MirrorFile {
         let members = &self.node.shared.members;
         let (links, mut bad, mut first_error) = (members.current(), Vec::new(), None);
         for link in links.iter() {
-            let error = match self.file(link).and_then(|file| file.read_at(offset, buffer)) {
+            let error = match unless_lacking(self.file(link)).and_then(|file| file.read_at(offset, buffer)) {
                 Ok(len) => {
                     self.heal(link, &bad, offset..offset + len as u64);
                     return Ok(len);
@@ -200,10 +200,6 @@ impl File for MirrorFile {
                 Err(error) if links.len() == 1 || !is_fault(&error) => return Err(error),
                 Err(error) => error,
             };
-            if error.is(Errno::STALE) {
-                // It is well, but has no copy that can be used. Another's error says more.
-                continue;
-            }
             bad.extend((members.suspect(link) && error.is(Errno::IO)).then_some(&**link));
             first_error.get_or_insert(error);
         }
@@ -217,7 +213,7 @@ impl File for MirrorFile {
                 len + self.read_at(offset + len as u64, back)?
             });
         }
-        Err(first_error.unwrap_or(Errno::STALE.into()))
+        Err(first_error.unwrap_or_else(no_copy))
     }
 
     fn recover(&self, offset: u64, page: &mut [u8], verify: &Verify<'_>) -> Result<bool> {
@@ -304,18 +300,22 @@ impl File for MirrorFile {
         }
         shared.log.sync_if_degraded()?;
         shared.confirmed(|| {
-            shared
-                .members
-                .each_at_once(move |link| unless_lacking(handles.file(&node, link, access))?.sync(attributes))
+            shared.members.each_at_once(move |link| if_held(handles.file(&node, link, access), |file| file.sync(attributes)))
         })
     }
 }
 
-/// A member with no usable copy has nothing to sync. Had there been a write, it would have dropped out.
-pub(super) fn unless_lacking<T>(found: Result<T>) -> Result<T> {
-    found.map_err(|error| {
-        if error.is(Errno::STALE) && error.message().is_some() { UNCONCERNED.into() } else { error }
-    })
+/// Passes over a member that is well, but has no usable copy.
+fn unless_lacking<T>(found: Result<T>) -> Result<T> {
+    found.map_err(|error| if is_lacking(&error) { UNCONCERNED.into() } else { error })
+}
+
+/// Such a member has nothing to sync. Had there been a write, it would have dropped out.
+pub(super) fn if_held<T>(found: Result<T>, sync: impl FnOnce(T) -> Result<()>) -> Result<()> {
+    match unless_lacking(found) {
+        Err(error) if error.is(UNCONCERNED) => Ok(()),
+        found => sync(found?),
+    }
 }
 
 /// A member in which the file has not been opened has had no write through it.

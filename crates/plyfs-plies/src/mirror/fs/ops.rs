@@ -8,7 +8,7 @@ use plyfs_core::{
     SetAttr, SetXattr, Space, Time, downcast,
 };
 
-use super::file::unless_lacking;
+use super::file::if_held;
 use super::{Located, MirrorFile, MirrorNode};
 use crate::faults::is_unsupported;
 use crate::mirror::changelog::Change;
@@ -170,7 +170,7 @@ impl Node for MirrorNode {
         }
         let node = self.arc();
         self.shared.confirmed(|| {
-            self.shared.members.each_at_once(move |link| unless_lacking(node.part(link))?.sync_entries())
+            self.shared.members.each_at_once(move |link| if_held(node.part(link), |part| part.sync_entries()))
         })
     }
 

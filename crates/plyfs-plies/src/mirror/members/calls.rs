@@ -12,6 +12,19 @@ use crate::workers;
 pub type Answers<T> = SmallVec<[(Arc<Link>, T); 3]>;
 type Undo<'a> = Option<&'a dyn Fn(&Link) -> Result<()>>;
 
+pub fn no_copy() -> Error {
+    Error::damage("no current store has a usable copy of it")
+}
+
+/// A store's own `ESTALE` has no message. The mirror's says that a member lacks a usable copy.
+pub fn is_lacking(error: &Error) -> bool {
+    error.is(Errno::STALE) && error.message().is_some()
+}
+
+fn for_caller(error: Error) -> Error {
+    if is_lacking(&error) { no_copy() } else { error }
+}
+
 impl Members {
     /// Asks the members in turn until one answers.
     pub fn first<T>(&self, call: impl Fn(&Link) -> Result<T>) -> Result<T> {
@@ -26,7 +39,7 @@ impl Members {
                 answer => return answer,
             }
         }
-        Err(first_error.unwrap_or(Errno::STALE.into()))
+        Err(first_error.map_or_else(no_copy, for_caller))
     }
 
     /// Leaves out a member that has failed a read, if that is not just one bad file. Says whether it is well.
@@ -99,7 +112,7 @@ impl Members {
             let stays = failed.into_iter().find(|(link, error)| !is_done || !self.exclude(link, error));
             return match stays {
                 None if is_done => Ok(done),
-                stays => Err(stays.map_or(Errno::STALE.into(), |(_, error)| error)),
+                stays => Err(stays.map_or_else(no_copy, |(_, error)| for_caller(error))),
             };
         };
         for (link, _) in &done {

@@ -108,6 +108,10 @@ impl Link {
         if !is_this(&state) {
             return Err(Error::new(Errno::XDEV, "another store is in its place"));
         }
+        if identity.access == Access::Write {
+            // A kill may have left the newer slot in the cache, and from now on it is relied on.
+            file.sync(false)?;
+        }
         // Only its log knows how far an open segment got.
         let has_lost_cache = state.cache.is_none() || state.cache != ply.vitals().cache;
         for open in state.history.segments.iter_mut().filter(|segment| segment.closing.is_none()) {

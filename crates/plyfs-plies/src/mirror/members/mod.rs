@@ -1,6 +1,7 @@
 //! Who the members are, and which of them are current. No lock here is held while a store is called.
 
 mod calls;
+mod crash;
 mod election;
 mod link;
 mod released;
@@ -10,10 +11,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
-use plyfs_core::{Errno, Error, Ply, Result, Time};
+use plyfs_core::{Access, Errno, Error, Ply, Result, Time};
 use plyfs_crypto::Key;
 
-pub(super) use self::calls::Answers;
+pub(super) use self::calls::{Answers, is_lacking, no_copy};
 pub(super) use self::election::{Elected, elect};
 pub(super) use self::link::Link;
 use self::link::{Identity, tag_of};
@@ -222,7 +223,9 @@ impl Members {
 
     /// The state of a member whose ply is open already.
     pub(super) fn attach(&self, name: &str, child: Arc<dyn Ply>) -> Result<(Arc<Link>, State)> {
-        Link::open(name, child, self.identity.clone())
+        let (link, mut state) = Link::open(name, child, self.identity.clone())?;
+        let can_read_logs = self.key().is_ok() && self.identity.access == Access::Write;
+        crash::examine(&link, &mut state.history, can_read_logs).map(|()| (link, state))
     }
 
     /// Adds a member that is missing, at `index` or last.

@@ -16,17 +16,11 @@ use self::apply::Merge;
 use self::branch::Branch;
 use self::plan::Planner;
 use self::stage::Stage;
-use super::changelog::{Change, History, Record};
+use super::changelog::{Author, Point, Record};
 use super::members::{Link, State};
 use super::resync::Fork;
 use super::{Nesting, Tops};
 use crate::health::Condition;
-
-/// What a merge that was cut short has taken from the `other` side is no edit of this one's.
-fn branch(mut records: Vec<Record>, other: &History) -> Branch {
-    records.retain(|record| !matches!(record.change, Change::Merged(point, _) if other.has(point, None)));
-    Branch::new(records)
-}
 
 impl Tops {
     /// Merges a member when the mirror is opened.
@@ -70,7 +64,8 @@ impl Tops {
         // Of a member that is half copied, no log says what it holds.
         let fork = Fork::find(&history, &state.history)
             .filter(|_| state.resyncing.is_none() && state.forks.is_empty());
-        let unknown = || Ok(vec![Record::gap()]);
+        // By an author that neither side has.
+        let unknown = || Ok(vec![Author::of(Point { era: rand::random(), generation: u64::MAX }), Record::gap()]);
         let theirs: Vec<_> = fork.map_or_else(unknown, |fork| fork.their_changes(link, &state.history))?;
         let (mut conflicts, mut is_merged) = (None, true);
         if !theirs.is_empty() && !may {
@@ -83,25 +78,14 @@ impl Tops {
             }
             (conflicts, is_merged) = (Some(0), false);
         } else if !theirs.is_empty() {
-            let ours =
-                branch(fork.map_or_else(unknown, |fork| fork.our_changes(shared, &history))?, &state.history);
-            let plan = Planner {
-                tops: self,
-                link,
-                ours,
-                theirs: branch(theirs, &history),
-                cursors: Default::default(),
-                linked: Default::default(),
-            }
-            .plan()?;
+            let (ours, stage) = (fork.map_or_else(unknown, |fork| fork.our_changes(shared, &history))?, stage::path(self));
+            let (ours, theirs) = (Branch::new(ours, &state.history, &stage), Branch::new(theirs, &history, &stage));
+            let plan = Planner::new(self, link, ours, theirs).plan()?;
             link.probe()?;
             let stage = Stage::new(self, verifier.as_deref())?;
             let mut merge = Merge::new(self, &plan, &stage);
-            shared.log.set_merging(Some(state.history.head()));
-            let made = merge.run();
-            shared.log.set_merging(None);
-            (conflicts, is_merged) = (Some(made?), !merge.has_skipped);
-            stage.remove()?;
+            (conflicts, is_merged) = (Some(merge.run()?), !merge.has_skipped);
+stage.remove()?;
             log::warn!(
                 "merged the changes of store `{}`, with {} conflict copies",
                 link.name,

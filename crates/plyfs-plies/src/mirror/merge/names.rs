@@ -14,8 +14,7 @@ pub fn conflict_name(name: &OsStr, attempt: u32) -> OsString {
     )
 }
 
-/// Which conflict name this is, if it is one.
-pub fn attempt_of(name: &OsStr) -> Option<u32> {
+fn attempt_of(name: &OsStr) -> Option<u32> {
     name.to_string_lossy().rsplit_once(SUFFIX)?.1.parse().ok()
 }
 
@@ -23,10 +22,3 @@ pub fn is_conflict_of(name: &OsStr, wanted: &OsStr) -> bool {
     attempt_of(name).is_some_and(|attempt| conflict_name(wanted, attempt) == name)
 }
 
-/// Whether `name` is what `conflict` is a conflict name of, or another such.
-pub fn are_relatives(name: &OsStr, conflict: &OsStr) -> bool {
-    let stem = |name: &OsStr| {
-        attempt_of(name).and(name.to_string_lossy().rsplit_once(SUFFIX).map(|(stem, _)| stem.to_owned()))
-    };
-    is_conflict_of(conflict, name) || (stem(name).is_some() && stem(name) == stem(conflict))
-}

@@ -10,6 +10,7 @@ use super::plan::{Item, Ours};
 use crate::copy::{copy_all_attributes, copy_attr, copy_bytes, is_same_bytes, make_like, target_of};
 use crate::faults::if_supported;
 use crate::mirror::Tops;
+use crate::mirror::changelog::{Path, Top};
 use crate::mirror::resync::{Hooks, Mark, Outcome, Update, readable};
 
 pub struct Stage<'a> {
@@ -19,8 +20,12 @@ pub struct Stage<'a> {
     count: Cell<u64>,
 }
 
-pub fn directory_name(tops: &Tops) -> OsString {
+fn directory_name(tops: &Tops) -> OsString {
     format!("merging-{}", tops.shared.setup.level).into()
+}
+
+pub fn path(tops: &Tops) -> Path {
+    Path::of(Top::Private).child(&directory_name(tops))
 }
 
 impl Hooks for Stage<'_> {
@@ -66,7 +71,7 @@ impl<'a> Stage<'a> {
 
     fn update(&self, item: &Item, mark: &Mark, file: &dyn File) -> Result<Outcome> {
         let (source, is_whole) = (item.theirs.node.open(Access::Read)?, mark.doubt.is_some());
-        Update { source: &*source, mark, is_whole, has_gap: true, verifier: self.verifier, hooks: self }
+        Update { source: &*source, mark, is_whole, is_wary: false, has_gap: true, verifier: self.verifier, hooks: self }
             .apply(file)
     }
 
@@ -83,7 +88,7 @@ impl<'a> Stage<'a> {
     }
 
     /// This side's file with the other side's edits, so that a page which only that side has lost is not lost to both.
-    pub fn edited(&self, item: &Item, ours: &Ours) -> Result<Option<(OsString, Arc<dyn Node>)>> {
+    pub fn edited(&self, item: &Item, ours: &Ours) -> Result<Option<OsString>> {
         let name = self.name();
         let edit = || {
             let (found, file) =
@@ -94,9 +99,9 @@ impl<'a> Stage<'a> {
             }
             drop(file);
             copy_all_attributes(&*ours.node, &ours.attr, &*found.node)?;
-            merge_attributes(item, ours, &*found.node, true).map(|()| Some(found.node))
+            merge_attributes(item, ours, &*found.node, true).map(Some)
         };
-        Ok(readable(edit())?.flatten().map(|node| (name, node)))
+        Ok(readable(edit())?.flatten().map(|()| name))
     }
 
     /// Makes the other side's edits in `file`, and says whether it could.
@@ -108,12 +113,12 @@ impl<'a> Stage<'a> {
                     source: &*source,
                     mark,
                     is_whole: true,
-                    has_gap: true,
+                    is_wary: false, has_gap: true,
                     verifier: self.verifier,
                     hooks: self,
                 };
                 // Otherwise both versions are kept.
-                if mark.cut != Some(0) || !update.is_sound()? {
+                if !(mark.cut == Some(0) || mark.is_created) || !update.is_sound()? {
                     return Ok(false);
                 }
                 file.set_len(0).and_then(|()| update.apply(file)).map(|outcome| outcome == Outcome::Done)

@@ -48,6 +48,8 @@ pub struct Update<'a> {
     pub mark: &'a Mark,
     /// Whether to compare all, and not only what the user has written.
     pub is_whole: bool,
+    /// Whether to do that too where nothing authenticates and the lengths differ, since one may have been cut.
+    pub is_wary: bool,
     /// Whether the target may lack synced changes where the mark only has doubts.
     pub has_gap: bool,
     pub verifier: Option<&'a dyn Verifier>,
@@ -156,8 +158,8 @@ impl Update<'_> {
         if target_len > source_len && (examined.is_damaged || mark.cut.is_none_or(|cut| cut > source_len)) {
             self.hooks.check_steady()?;
         }
-        let mut ranges =
-            if self.is_whole || target_len == 0 { RangeSet::from([ALL]) } else { mark.written.clone() };
+        let is_odd = self.is_wary && examined.judge.is_none() && source_len != target_len;
+let mut ranges = if self.is_whole || is_odd || target_len == 0 { RangeSet::from([ALL]) } else { mark.written.clone() };
         if source_len != target_len {
             ranges.insert(source_len.min(target_len)..u64::MAX);
         }
@@ -279,18 +281,25 @@ impl Pass<'_> {
         if is_zero(held) || is_only_id {
             return Ok(());
         }
-        if self.kept.is_none() {
-            let (kept, hooks) = (self.update.hooks.keep()?, self.update.hooks);
-            let is_whole = self.target.len()? <= KEPT_WHOLE_MAX;
-            if is_whole {
-                copy_bytes(self.target, &*kept, &|| hooks.advance(0, 0))?;
-            }
-            self.kept = Some((kept, is_whole));
-        }
+        self.begin_keeping()?;
         self.kept.iter().filter(|(_, is_whole)| !is_whole).try_for_each(|(kept, _)| kept.write_at(at, held))
     }
 
+    fn begin_keeping(&mut self) -> Result<()> {
+        if self.kept.is_none() {
+            let (kept, hooks, len) = (self.update.hooks.keep()?, self.update.hooks, self.target.len()?);
+            let is_whole = len <= KEPT_WHOLE_MAX;
+            if is_whole { copy_bytes(self.target, &*kept, &|| hooks.advance(0, 0)) } else { kept.set_len(len) }?;
+            self.kept = Some((kept, is_whole));
+        }
+        Ok(())
+    }
+
     fn keep_tail(&mut self, tail: Range<u64>) -> Result<()> {
+        // Where nothing authenticates, even a length may be all that there is to know.
+        if self.examined.judge.is_none() {
+            self.begin_keeping()?;
+        }
         let (mut at, mut held) = (tail.start, Pages::new(CHUNK));
         while let Some(chunk) = next_chunk(&[self.target], at..tail.end)? {
             let held = &mut held[..(chunk.end - chunk.start) as usize];

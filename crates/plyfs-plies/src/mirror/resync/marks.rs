@@ -5,7 +5,7 @@ use std::ops::{Bound, Range};
 
 use rangemap::RangeSet;
 
-use crate::mirror::changelog::{Change, Path, Scope};
+use crate::mirror::changelog::{Change, Path, Point, Scope};
 
 pub const ALL: Range<u64> = 0..u64::MAX;
 
@@ -44,6 +44,9 @@ pub struct Mark {
     pub has_times: bool,
     pub has_mode: bool,
     pub xattrs: Vec<Vec<u8>>,
+    /// For a merge: whether the entry itself has been moved, and whose changes all these are.
+    pub is_moved: bool,
+    pub authors: Vec<Point>,
 }
 
 impl Mark {
@@ -58,6 +61,19 @@ impl Mark {
 
     pub fn has_content(&self) -> bool {
         self.is_in_question() || !self.written.is_empty()
+    }
+
+    pub fn is_edited(&self) -> bool {
+        self.doubt.is_some() || !self.written.is_empty()
+    }
+
+    pub fn add_authors(&mut self, authors: &[Point]) {
+        for author in authors {
+            match self.authors.iter_mut().find(|known| known.era == author.era) {
+                Some(known) => known.generation = known.generation.max(author.generation),
+                None => self.authors.push(*author),
+            }
+        }
     }
 
     fn write(&mut self, range: Range<u64>, role: Role) {
@@ -86,6 +102,7 @@ impl Mark {
             (self.has_times || other.has_times, self.has_mode || other.has_mode);
         other.xattrs.iter().for_each(|name| self.add_xattr(name));
         self.doubt = self.doubt.max(other.doubt);
+self.add_authors(&other.authors);
     }
 
     /// The same, and what `other` says of the name.
@@ -215,13 +232,13 @@ impl Marks {
     /// Notes any change but a move.
     pub fn note(&mut self, path: &Path, change: &Change, role: Role) {
         match (change, role) {
-            (Change::Create, Role::Missed) | (Change::Remove, Role::Undone) => {
+            (Change::Create(_), Role::Missed) | (Change::Remove, Role::Undone) => {
                 let mark = self.at(path);
                 (mark.is_created, mark.is_fresh) = (true, role == Role::Missed);
                 mark.write(ALL, Role::Missed);
                 self.add_parent(path);
             }
-            (Change::Create, _) => {
+            (Change::Create(_), _) => {
                 let mark = self.at(path);
                 mark.write(ALL, role);
                 mark.is_unsure = true;
@@ -248,13 +265,13 @@ impl Marks {
                 self.has_gap |= role != Role::InFlight;
                 Path::tops().iter().for_each(|top| self.doubt(top, Scope::Tree, role != Role::Missed));
             }
-            (Change::Merged(_, change), _) => self.note(path, change, role),
+            
             (&Change::Doubt(scope), _) => self.doubt(path, scope, role != Role::Missed),
             (
                 Change::Move(_)
                 | Change::Moved(_)
                 | Change::Refused(_)
-                | Change::Cover(_)
+                | Change::Cover(_) | Change::Author(_)
                 | Change::Checkpoint,
                 _,
             ) => {}

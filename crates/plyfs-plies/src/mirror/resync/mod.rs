@@ -51,6 +51,7 @@ struct Resync<'a> {
     keeps_extra: bool,
     /// Whether every entry has a mark, or gets one.
     visits_all: bool,
+    is_first_sweep: bool,
     has_doubtful_moves: bool,
     progress: Cell<Progress>,
 }
@@ -143,7 +144,7 @@ impl Tops {
             twins: Twins::default(),
             verifier,
             keeps_extra,
-            visits_all: false,
+            visits_all: false, is_first_sweep: true,
             has_doubtful_moves: false,
             progress: Cell::default(),
         };
@@ -278,7 +279,8 @@ impl Resync<'_> {
         self.progress.set(Progress { done: 0, total: self.estimate()? });
         self.advance(0, 0)?;
         self.sweep().or_else(|error| if is_full(&error) { self.sweep() } else { Err(error) })?;
-        // A store syncs only what this process has changed, and a killed one may have left more.
+        self.is_first_sweep = false;
+// A store syncs only what this process has changed, and a killed one may have left more.
         let touch = SetAttr { mtime: Some(Time::NOW), ..SetAttr::default() };
         crate::faults::if_supported(link.ply.private(Access::Write)?.set_attr(&touch))?;
         for round in 0..SWEEPS_MAX {
@@ -306,6 +308,9 @@ impl Resync<'_> {
 
     /// Makes the member current. Call with every segment closed, and changes held back.
     fn admit(&self, link: &Arc<Link>, earlier: &History, has_own: bool) -> Result<()> {
+        // First, so that no logs are joined across the point that it is about to have.
+        self.shared.log.amend(|history| history.presence_mut(link.tag).took_part = history.head().generation);
+        self.shared.log.trim()?;
         let (Shared { members, log, setup, .. }, mut history) = (self.shared, self.shared.log.history());
         let (generation, tags): (_, Vec<_>) =
             (history.head().generation, members.current().iter().map(|link| link.tag).collect());

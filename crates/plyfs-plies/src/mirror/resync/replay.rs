@@ -60,7 +60,7 @@ impl Resync<'_> {
             match (role, moved.how) {
                 (Role::Undone, How::Link) => {
                     self.marks.pass_on(&moved.to, &path);
-                    self.marks.note(&moved.to, &Change::Create, role);
+                    self.marks.note(&moved.to, &Change::Create(moved.id), role);
                 }
                 (Role::Undone, How::Replace) => {
                     repeat(self, (&moved.to, &path), How::Rename)?;

@@ -4,7 +4,7 @@ use plyfs_core::Result;
 
 use super::marks::Role;
 use crate::mirror::Shared;
-use crate::mirror::changelog::{Change, History, Record, Segment, resolve};
+use crate::mirror::changelog::{Change, History, Record, Segment, authored, reliable, resolve};
 use crate::mirror::members::{Link, State, accuses};
 
 /// How many segments of each history lie before the point where they part.
@@ -34,13 +34,13 @@ impl Fork {
 
     /// What the current members have done since.
     pub fn our_changes(self, shared: &Shared, history: &History) -> Result<Vec<Record>> {
-        let logs = history.segments[self.ours..].iter().map(|segment| shared.log.changes_of(segment));
+        let logs = history.segments[self.ours..].iter().map(|segment| Ok(authored(shared.log.changes_of(segment)?, segment.point)));
         Ok(resolve(logs.collect::<Result<Vec<_>>>()?.concat()))
     }
 
     /// What the member has done since.
     pub fn their_changes(self, link: &Link, history: &History) -> Result<Vec<Record>> {
-        let read = |segment: &Segment| Ok(link.read_log(segment)?.changes(segment, segment.is_lossy));
+        let read = |segment: &Segment| Ok(authored(link.read_log(segment)?.changes(segment, segment.is_lossy), segment.point));
         Ok(resolve(history.segments[self.theirs..].iter().map(read).collect::<Result<Vec<_>>>()?.concat()))
     }
 }
@@ -141,7 +141,7 @@ fn in_flight(
         longer.records.drain(..done.unwrap_or(0).min(longer.records.len()));
     }
     longer.records.retain(|record| !(is_complete && matches!(record.change, Change::Cover(_))));
-    let mut records = crate::mirror::changelog::reliable(longer.records, true);
+    let mut records = reliable(longer.records, true);
     records.extend((!is_whole).then(Record::gap));
     Ok(records)
 }
