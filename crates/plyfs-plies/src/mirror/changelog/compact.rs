@@ -31,7 +31,7 @@ pub(super) fn next_pair(history: &History) -> Option<usize> {
 pub(super) fn without_repeats(mut records: Vec<Record>) -> Vec<Record> {
     let mut said: BTreeMap<Path, (RangeSet<u64>, Vec<Change>)> = BTreeMap::new();
     let mut is_merging = false;
-records.retain(|Record { path, change }| {
+    records.retain(|Record { path, change }| {
         let mut forget = |path: &Path| {
             let within: Vec<_> = said.range(path.subtree()).map(|(path, _)| path.clone()).collect();
             within.iter().for_each(|path| _ = said.remove(path));

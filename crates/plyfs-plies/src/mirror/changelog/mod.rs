@@ -29,7 +29,9 @@ pub use self::covers::EXACT_RECORDS;
 pub(super) use self::files::{Log, LogFiles, directory_name};
 pub(super) use self::history::{History, Point, Segment};
 pub(super) use self::path::{Path, Top};
-pub(super) use self::record::{Author, Change, How, Move, Record, Scope, authored, reliable, resolve, unfinished_move};
+pub(super) use self::record::{
+    Author, Change, How, Move, Record, Scope, authored, reliable, resolve, unfinished_move,
+};
 pub(super) use self::seen::Seen;
 pub(super) use self::writer::Subject;
 use self::writer::Writer;

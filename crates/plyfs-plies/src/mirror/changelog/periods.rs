@@ -96,7 +96,8 @@ impl Changelog {
                 file,
                 len: Some(chain.len),
                 is_lossy: false,
-                has_gap: false, last_move: None,
+                has_gap: false,
+                last_move: None,
                 has_linked_change,
                 ..last.clone()
             };
@@ -149,8 +150,10 @@ impl Log {
     /// What this log of `segment` reliably says. If a part is missing, anything may have changed.
     pub fn changes(self, segment: &Segment, is_lossy: bool) -> Vec<Record> {
         let is_whole = self.is_whole(segment);
-        let outcome = |(id, is_made)| Record::bare(if is_made { Change::Moved(id) } else { Change::Refused(id) });
-        let mut records = reliable(self.records.into_iter().chain(segment.last_move.map(outcome)).collect(), is_lossy);
+        let outcome =
+            |(id, is_made)| Record::bare(if is_made { Change::Moved(id) } else { Change::Refused(id) });
+        let mut records =
+            reliable(self.records.into_iter().chain(segment.last_move.map(outcome)).collect(), is_lossy);
         records.extend((!is_whole).then(Record::gap));
         records
     }

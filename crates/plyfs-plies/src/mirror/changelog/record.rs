@@ -146,12 +146,14 @@ pub fn authored(mut records: Vec<Record>, point: Point) -> Vec<Record> {
 
 /// The last move, if no record says how it went and none that follows concerns either of its ends.
 pub fn unfinished_move(records: &[Record]) -> Option<(&Path, &Move)> {
-    let (index, from, moved) = records.iter().enumerate().rev().find_map(|(index, record)| match &record.change {
-        Change::Move(moved) => Some((index, &record.path, &**moved)),
-        _ => None,
-    })?;
+    let (index, from, moved) =
+        records.iter().enumerate().rev().find_map(|(index, record)| match &record.change {
+            Change::Move(moved) => Some((index, &record.path, &**moved)),
+            _ => None,
+        })?;
     let follows = |record: &Record| {
-        matches!(record.change, Change::Moved(_) | Change::Refused(_)) || [from, &moved.to].iter().any(|end| record.path.is_within(end))
+        matches!(record.change, Change::Moved(_) | Change::Refused(_))
+            || [from, &moved.to].iter().any(|end| record.path.is_within(end))
     };
     (!records[index + 1..].iter().any(follows)).then_some((from, moved))
 }

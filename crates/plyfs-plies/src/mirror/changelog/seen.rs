@@ -45,7 +45,9 @@ impl Seen {
     /// Notes that `history` has been seen. With `only`, what it lacks is given up.
     pub fn note(&mut self, history: &History, only: bool) {
         let (head, mut heads) = (history.head(), self.heads.clone());
-        let is_passed = |seen: Point| history.has(seen, None) && (seen.era != head.era || seen.generation <= head.generation);
+        let is_passed = |seen: Point| {
+            history.has(seen, None) && (seen.era != head.era || seen.generation <= head.generation)
+        };
         heads.retain(|&seen| !only && !is_passed(seen) && seen != head);
         // A released record has no generation, and no key has vouched for it.
         heads.extend(Some(head).filter(|head| head.generation > 0));

@@ -30,7 +30,7 @@ pub(super) struct Writer {
     pub(super) seen: Seen,
     /// Whose changes are being made.
     pub(super) author: Author,
-era: u64,
+    era: u64,
     exact_records: usize,
     background: bool,
     /// The members' version when this process last began a segment.
@@ -127,7 +127,14 @@ impl Writer {
             self.begun_at = Some(version);
             if self.has_same_members() {
                 let (chain, covers) = (Chain::start(file), Covers::new(self.exact_records));
-                self.open = Some(Open { files, chain, covers, since_checkpoint: 0, is_synced: true, author: Author::default() });
+                self.open = Some(Open {
+                    files,
+                    chain,
+                    covers,
+                    since_checkpoint: 0,
+                    is_synced: true,
+                    author: Author::default(),
+                });
                 return Ok(());
             }
         }
@@ -193,7 +200,7 @@ impl Writer {
         (open.chain, open.since_checkpoint, open.is_synced) =
             (chain, open.since_checkpoint + records.len(), false);
         open.author.clone_from(&self.author);
-self.last().len = self.open.as_ref().map(|open| open.chain.len);
+        self.last().len = self.open.as_ref().map(|open| open.chain.len);
         if !covers.is_empty() {
             let started = Instant::now();
             self.sync()?;

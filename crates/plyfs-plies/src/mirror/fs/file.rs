@@ -300,7 +300,9 @@ impl File for MirrorFile {
         }
         shared.log.sync_if_degraded()?;
         shared.confirmed(|| {
-            shared.members.each_at_once(move |link| if_held(handles.file(&node, link, access), |file| file.sync(attributes)))
+            shared.members.each_at_once(move |link| {
+                if_held(handles.file(&node, link, access), |file| file.sync(attributes))
+            })
         })
     }
 }

@@ -68,7 +68,9 @@ impl MirrorNode {
         };
         let linked = match node.path() {
             Some(from) => shared.logged_move(None, (from, to), (How::Link, false), link),
-            None => shared.logged(&[Record::new(to, Change::Create(rand::random()))], Subject::default(), link),
+            None => {
+                shared.logged(&[Record::new(to, Change::Create(rand::random()))], Subject::default(), link)
+            }
         };
         drop((own_order, order, entered));
         shared.after_change();

@@ -10,7 +10,7 @@ use plyfs_core::{
 
 use super::file::if_held;
 use super::{Located, MirrorFile, MirrorNode};
-use crate::faults::is_unsupported;
+use crate::faults::{is_fault, is_unsupported};
 use crate::mirror::changelog::Change;
 use crate::mirror::members::Link;
 use crate::mirror::scrub;
@@ -187,6 +187,13 @@ impl Node for MirrorNode {
     }
 
     fn inspect(&self, how: Inspect, judge: Option<&dyn Judge>) -> Result<Vec<Finding>> {
-        scrub::inspect(self, how, judge)
+        scrub::inspect(self, how, judge).or_else(|error| {
+            if !is_fault(&error) {
+                return Err(error);
+            }
+            // Once more, without any member that has gone.
+            self.shared.members.current().iter().for_each(|link| _ = self.shared.members.suspect(link));
+            scrub::inspect(self, how, judge)
+        })
     }
 }

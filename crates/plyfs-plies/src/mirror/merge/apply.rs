@@ -96,7 +96,9 @@ impl<'a> Merge<'a> {
         }
         for (Ours { parent, name, node, .. }, authors) in &plan.removals {
             self.act_for(Author { points: authors.clone(), id: None });
-            let is_it = |found: &Arc<MirrorNode>| Arc::ptr_eq(found, node) && self.removed.contains(&address_of(node));
+            let is_it = |found: &Arc<MirrorNode>| {
+                Arc::ptr_eq(found, node) && self.removed.contains(&address_of(node))
+            };
             match parent.child(name)?.filter(|(found, _)| is_it(found)) {
                 Some(_) if node.kind == Kind::Directory => _ = remove_if_empty(&**parent, name)?,
                 Some(_) => parent.unlink(name)?,
@@ -118,9 +120,14 @@ impl<'a> Merge<'a> {
         }
         self.met.extend(is_linked.then_some((key, None)));
         match &item.ours {
-            Some(ours) if !item.mark.is_edited() || is_same(&*item.theirs.node, &*ours.node)? => return Ok(None),
+            Some(ours) if !item.mark.is_edited() || is_same(&*item.theirs.node, &*ours.node)? => {
+                return Ok(None);
+            }
             // On a copy first, also to find out whether it can be done.
-            Some(ours) if !ours.is_edited() && ours.node.kind == Kind::File => match self.stage.edited(item, ours)? {
+            Some(ours) if !ours.is_edited() && ours.node.kind == Kind::File => match self
+                .stage
+                .edited(item, ours)?
+            {
                 Some(_) if ours.attr.links > 1 || item.is_link || is_linked => return Ok(Some(Action::Edit)),
                 Some(name) => return Ok(Some(Action::Replace(name))),
                 None => {}
@@ -137,18 +144,24 @@ impl<'a> Merge<'a> {
 
     fn carry_out(&mut self, path: &Path, item: &Item, action: Option<Action>) -> Result<()> {
         let stage = self.stage;
-        let staged = |name: OsString| move |to: &dyn Node, new: &OsStr| stage.directory.rename(&name, to, new, Rename::NoReplace);
+        let staged = |name: OsString| {
+            move |to: &dyn Node, new: &OsStr| stage.directory.rename(&name, to, new, Rename::NoReplace)
+        };
         let Some(ours) = &item.ours else {
             return match action {
                 Some(Action::Add(name)) => self.place(path, item, &staged(name)),
-                None if item.is_wanted && item.theirs.attr.kind == Kind::Directory => self.directory(path).map(drop),
+                None if item.is_wanted && item.theirs.attr.kind == Kind::Directory => {
+                    self.directory(path).map(drop)
+                }
                 _ => Ok(()),
             };
         };
         self.act_for(item.author(false));
         let mut copy = None;
         match action {
-            Some(Action::Replace(name)) => ours.parent.rewrite(&ours.name, (downcast(&*stage.directory)?, &name), item.edits())?,
+            Some(Action::Replace(name)) => {
+                ours.parent.rewrite(&ours.name, (downcast(&*stage.directory)?, &name), item.edits())?
+            }
             Some(Action::Edit) => {
                 self.has_skipped |= !stage.apply(item, &*ours.node.open(Access::Write)?)?;
                 merge_attributes(item, ours, &*ours.node, true)?;
@@ -179,11 +192,18 @@ impl<'a> Merge<'a> {
             // A merge that was cut short has left it there.
             true if is_waiting => {
                 let (name, author, is_copy) = (ours.name.clone(), item.author(false), item.mark.is_created);
-                self.waiting.push(Waiting { parent: parent.clone(), name, wanted: wanted.into(), is_copy, author });
+                self.waiting.push(Waiting {
+                    parent: parent.clone(),
+                    name,
+                    wanted: wanted.into(),
+                    is_copy,
+                    author,
+                });
             }
             _ if !item.is_moved || parent.is_within(&ours.node) => return Ok(own),
             _ => {
-                let rename = |to: &dyn Node, new: &OsStr| ours.parent.rename(&ours.name, to, new, Rename::NoReplace);
+                let rename =
+                    |to: &dyn Node, new: &OsStr| ours.parent.rename(&ours.name, to, new, Rename::NoReplace);
                 self.place_at(parent.clone(), wanted, item.author(false), false, &rename)?;
             }
         }
@@ -200,7 +220,8 @@ impl<'a> Merge<'a> {
 
     /// This side's directory for the other's at `path`. It is made if this side has none, or has deleted it.
     fn directory(&mut self, path: &Path) -> Result<Arc<MirrorNode>> {
-        let (plan, lacking) = (self.plan, path.ancestors().take_while(|above| self.known_directory(above).is_none()));
+        let (plan, lacking) =
+            (self.plan, path.ancestors().take_while(|above| self.known_directory(above).is_none()));
         for path in lacking.collect::<Vec<_>>().into_iter().rev() {
             let parent = path.parent().and_then(|above| self.known_directory(&above));
             let (parent, item) = parent.zip(plan.items.get(&path)).ok_or(Errno::STALE)?;
@@ -211,9 +232,16 @@ impl<'a> Merge<'a> {
     }
 
     /// A directory that has the name already, and keeps it, stands for the new one.
-    fn make_directory(&mut self, parent: Arc<MirrorNode>, name: &OsStr, item: &Item) -> Result<Arc<MirrorNode>> {
+    fn make_directory(
+        &mut self,
+        parent: Arc<MirrorNode>,
+        name: &OsStr,
+        item: &Item,
+    ) -> Result<Arc<MirrorNode>> {
         let (theirs, held) = (&item.theirs, parent.child(name)?.map(|(node, _)| node));
-        if let Some(held) = held.filter(|held| held.kind == Kind::Directory && !self.leaving.contains(&address_of(held))) {
+        if let Some(held) =
+            held.filter(|held| held.kind == Kind::Directory && !self.leaving.contains(&address_of(held)))
+        {
             // The other side has deleted it, and made another.
             if self.removed.remove(&address_of(&held)) {
                 self.act_for(item.author(false));
@@ -237,7 +265,14 @@ impl<'a> Merge<'a> {
         self.place_at(parent, name_of(path), item.author(false), true, put)
     }
 
-    fn place_at(&mut self, parent: Arc<MirrorNode>, wanted: &OsStr, author: Author, is_copy: bool, put: Put<'_>) -> Result<()> {
+    fn place_at(
+        &mut self,
+        parent: Arc<MirrorNode>,
+        wanted: &OsStr,
+        author: Author,
+        is_copy: bool,
+        put: Put<'_>,
+    ) -> Result<()> {
         let mut name = wanted.to_owned();
         for attempt in 1.. {
             if parent.child(&name)?.is_none() {
@@ -247,7 +282,13 @@ impl<'a> Merge<'a> {
         }
         self.act_for(author.clone());
         put(&*parent, &name)?;
-        self.waiting.extend((name != wanted).then(|| Waiting { parent, name, wanted: wanted.into(), is_copy, author }));
+        self.waiting.extend((name != wanted).then(|| Waiting {
+            parent,
+            name,
+            wanted: wanted.into(),
+            is_copy,
+            author,
+        }));
         Ok(())
     }
 
@@ -259,7 +300,8 @@ impl<'a> Merge<'a> {
         if parent.child(wanted)?.is_none() {
             return parent.rename(name, &**parent, wanted, Rename::NoReplace).map(|()| false);
         }
-        let earlier = std::iter::once(wanted.clone()).chain((1..).map(|attempt| conflict_name(wanted, attempt)));
+        let earlier =
+            std::iter::once(wanted.clone()).chain((1..).map(|attempt| conflict_name(wanted, attempt)));
         for other in earlier.take_while(|other| other != name) {
             let Some((other, _)) = parent.child(&other)? else { continue };
             if Arc::ptr_eq(&other, &node) || (*is_copy && is_same(&*other, &*node)?) {

@@ -92,7 +92,9 @@ impl Branch {
         let id = match path.ancestors().find_map(|above| Some((self.names.get(&above)?, above))) {
             None => Some(Id::Base(path.clone())),
             Some((name, above)) if above == *path => return name.clone(),
-            Some((Name { id: Some(Id::Base(origin)), .. }, above)) => Some(Id::Base(path.moved(&above, origin))),
+            Some((Name { id: Some(Id::Base(origin)), .. }, above)) => {
+                Some(Id::Base(path.moved(&above, origin)))
+            }
             Some(_) => None,
         };
         Name { id, link_of: None }
@@ -100,7 +102,11 @@ impl Branch {
 
     /// Whether the other side lacks a move of the entry at `path` itself, and not just of its directory.
     pub fn is_moved(&self, path: &Path) -> bool {
-        let Some((parent, name)) = path.split().filter(|_| self.marks.get(path).is_some_and(|mark| mark.is_moved)) else { return false };
+        let Some((parent, name)) =
+            path.split().filter(|_| self.marks.get(path).is_some_and(|mark| mark.is_moved))
+        else {
+            return false;
+        };
         !matches!((self.name(&parent).id, self.name(path).id), (Some(Id::Base(above)), Some(Id::Base(origin))) if above.child(name) == origin)
     }
 
@@ -109,15 +115,20 @@ impl Branch {
         match id {
             Id::Made(id) => self.made.get(id).cloned().unwrap_or_default(),
             Id::Base(origin) => {
-                let moved = origin.ancestors().find_map(|above| Some(origin.moved(&above, self.moved.get(&above)?)));
-                Some(moved.unwrap_or_else(|| origin.clone())).filter(|now| self.name(now).id.as_ref() == Some(id)).into_iter().collect()
+                let moved =
+                    origin.ancestors().find_map(|above| Some(origin.moved(&above, self.moved.get(&above)?)));
+                Some(moved.unwrap_or_else(|| origin.clone()))
+                    .filter(|now| self.name(now).id.as_ref() == Some(id))
+                    .into_iter()
+                    .collect()
             }
         }
     }
 
     /// Whether this side has had the entry, and has tried to delete it.
     pub fn has_deleted(&self, id: &Id) -> bool {
-        !matches!(id, Id::Made(id) if !self.ever_made.contains(id)) && self.places(id).iter().all(|now| self.removing.contains_key(now))
+        !matches!(id, Id::Made(id) if !self.ever_made.contains(id))
+            && self.places(id).iter().all(|now| self.removing.contains_key(now))
     }
 
     /// The new names that it has given to a file.
@@ -175,7 +186,9 @@ impl Branch {
             return self.marks.at(to).add_authors(authors);
         }
         let named: Vec<_> = ends.map(|(from, to)| (from, to, self.name(from))).collect();
-        let take = |(from, to, name)| (from, to, name, take_within(&mut self.names, from), take_within(&mut self.removing, from));
+        let take = |(from, to, name)| {
+            (from, to, name, take_within(&mut self.names, from), take_within(&mut self.removing, from))
+        };
         let taken: Vec<_> = named.into_iter().map(take).collect();
         self.names.insert(from.clone(), Name::default());
         for (from, to, name, within, removing) in taken {

@@ -65,7 +65,8 @@ impl Tops {
         let fork = Fork::find(&history, &state.history)
             .filter(|_| state.resyncing.is_none() && state.forks.is_empty());
         // By an author that neither side has.
-        let unknown = || Ok(vec![Author::of(Point { era: rand::random(), generation: u64::MAX }), Record::gap()]);
+        let unknown =
+            || Ok(vec![Author::of(Point { era: rand::random(), generation: u64::MAX }), Record::gap()]);
         let theirs: Vec<_> = fork.map_or_else(unknown, |fork| fork.their_changes(link, &state.history))?;
         let (mut conflicts, mut is_merged) = (None, true);
         if !theirs.is_empty() && !may {
@@ -78,14 +79,16 @@ impl Tops {
             }
             (conflicts, is_merged) = (Some(0), false);
         } else if !theirs.is_empty() {
-            let (ours, stage) = (fork.map_or_else(unknown, |fork| fork.our_changes(shared, &history))?, stage::path(self));
-            let (ours, theirs) = (Branch::new(ours, &state.history, &stage), Branch::new(theirs, &history, &stage));
+            let (ours, stage) =
+                (fork.map_or_else(unknown, |fork| fork.our_changes(shared, &history))?, stage::path(self));
+            let (ours, theirs) =
+                (Branch::new(ours, &state.history, &stage), Branch::new(theirs, &history, &stage));
             let plan = Planner::new(self, link, ours, theirs).plan()?;
             link.probe()?;
             let stage = Stage::new(self, verifier.as_deref())?;
             let mut merge = Merge::new(self, &plan, &stage);
             (conflicts, is_merged) = (Some(merge.run()?), !merge.has_skipped);
-stage.remove()?;
+            stage.remove()?;
             log::warn!(
                 "merged the changes of store `{}`, with {} conflict copies",
                 link.name,

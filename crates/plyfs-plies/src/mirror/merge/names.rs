@@ -21,4 +21,3 @@ fn attempt_of(name: &OsStr) -> Option<u32> {
 pub fn is_conflict_of(name: &OsStr, wanted: &OsStr) -> bool {
     attempt_of(name).is_some_and(|attempt| conflict_name(wanted, attempt) == name)
 }
-

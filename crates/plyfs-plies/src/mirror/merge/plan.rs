@@ -98,8 +98,13 @@ impl<'a> Planner<'a> {
     }
 
     fn find_ours(&self, path: &Path) -> Result<Option<Ours>> {
-        let Some(Entry { parent, found }) = self.our_cursor.find(path, |_| Ok(self.tops.top(path).clone()))? else { return Ok(None) };
-        let (parent, node) = (downcast::<MirrorNode>(&*parent)?.arc(), downcast::<MirrorNode>(&*found.node)?.arc());
+        let Some(Entry { parent, found }) =
+            self.our_cursor.find(path, |_| Ok(self.tops.top(path).clone()))?
+        else {
+            return Ok(None);
+        };
+        let (parent, node) =
+            (downcast::<MirrorNode>(&*parent)?.arc(), downcast::<MirrorNode>(&*found.node)?.arc());
         let mut mark = self.ours.marks.effective(path);
         if node.kind != Kind::Directory && found.attr.links > 1 {
             node.find_names(found.attr.links)?;
@@ -114,11 +119,11 @@ impl<'a> Planner<'a> {
         self.ours.places(id).iter().filter_map(|path| self.find_ours(path).transpose()).collect()
     }
 
-    /// What this side has of an entry of the other's. That may be a conflict copy that an earlier merge has made.
+    /// What this side has of an entry of the other's. That may be a copy that an earlier merge has made.
     fn counterpart(&self, id: &Id, kind: Kind) -> Result<Option<Ours>> {
-        let mut all = self.find_all_ours(&Id::Made(id.of_conflict()))?;
-        all.retain(|copy| !copy.is_edited());
-        all.extend(self.find_all_ours(id)?);
+        let copies = self.find_all_ours(&Id::Made(id.of_conflict()))?.into_iter();
+        let (edited, mut all): (Vec<_>, Vec<_>) = copies.partition(Ours::is_edited);
+        all.extend(self.find_all_ours(id)?.into_iter().chain(edited));
         if all.is_empty() {
             // A link and then a deletion are a move.
             for name in self.ours.links_to(id) {
@@ -131,10 +136,12 @@ impl<'a> Planner<'a> {
     /// All the names of a file of the other side that has several. The first call walks that side's tree.
     fn their_names(&self, file: &Found) -> Result<&[Path]> {
         if self.linked.get().is_none() {
-            let (mut pending, mut linked) = (vec![(Path::of(Top::Root), self.link.ply.root())], Linked::default());
+            let (mut pending, mut linked) =
+                (vec![(Path::of(Top::Root), self.link.ply.root())], Linked::default());
             while let Some((path, directory)) = pending.pop() {
                 for entry in directory.list()? {
-                    let (path, Found { node, attr }) = (path.child(&entry.name), directory.lookup(&entry.name)?);
+                    let (path, Found { node, attr }) =
+                        (path.child(&entry.name), directory.lookup(&entry.name)?);
                     if attr.kind == Kind::Directory {
                         pending.push((path, node));
                     } else if attr.links > 1 {
@@ -144,11 +151,16 @@ impl<'a> Planner<'a> {
             }
             self.linked.get_or_init(|| linked);
         }
-        Ok(self.linked.get().and_then(|linked| linked.get(&address(&file.node))).map_or(&[], |(_, names)| names))
+        Ok(self
+            .linked
+            .get()
+            .and_then(|linked| linked.get(&address(&file.node)))
+            .map_or(&[], |(_, names)| names))
     }
 
     fn item(&self, path: &Path, theirs: Found) -> Result<Item> {
-        let (mut mark, Name { id, link_of }, kind) = (self.theirs.marks.effective(path), self.theirs.name(path), theirs.attr.kind);
+        let (mut mark, Name { id, link_of }, kind) =
+            (self.theirs.marks.effective(path), self.theirs.name(path), theirs.attr.kind);
         let find = |id: &Option<Id>| id.as_ref().map_or(Ok(None), |id| self.counterpart(id, kind));
         let (mut ours, is_deleted) = (find(&id)?, id.as_ref().is_some_and(|id| self.ours.has_deleted(id)));
         let has_name = ours.is_some();
@@ -168,12 +180,15 @@ impl<'a> Planner<'a> {
 
     /// The entries of one of the other side's directories that are in doubt.
     fn doubted(&self, path: &Path, item: &Item) -> Result<Vec<DirEntry>> {
-        let scope = item.mark.doubt.filter(|&scope| scope > Scope::Entry && item.theirs.attr.kind == Kind::Directory);
+        let scope =
+            item.mark.doubt.filter(|&scope| scope > Scope::Entry && item.theirs.attr.kind == Kind::Directory);
         let mut entries = scope.map_or(Ok(Vec::new()), |_| item.theirs.node.list())?;
         entries.retain(|entry| scope == Some(Scope::Tree) || entry.kind != Kind::Directory);
         match (path.parent(), path.top()) {
             (None, Top::Root) => entries.retain(|entry| !is_litter(&entry.name)),
-            (None, Top::Private) => entries.retain(|entry| !is_own(&entry.name, self.tops.shared.setup.level)),
+            (None, Top::Private) => {
+                entries.retain(|entry| !is_own(&entry.name, self.tops.shared.setup.level))
+            }
             (Some(_), _) => {}
         }
         Ok(entries)
@@ -188,14 +203,18 @@ impl<'a> Planner<'a> {
         }
         let (mut removals, mut counts) = (BTreeMap::new(), HashMap::<_, u32>::default());
         for (id, authors) in removed.into_iter().filter(|(_, authors)| !authors.is_empty()) {
-            for ours in self.find_all_ours(&id)?.into_iter().chain(self.find_all_ours(&Id::Made(id.of_conflict()))?) {
-                removals.extend(ours.parent.path().map(|path| (path.child(&ours.name), (ours, authors.clone()))));
+            for ours in
+                self.find_all_ours(&id)?.into_iter().chain(self.find_all_ours(&Id::Made(id.of_conflict()))?)
+            {
+                removals
+                    .extend(ours.parent.path().map(|path| (path.child(&ours.name), (ours, authors.clone()))));
             }
         }
         // An edit beats a deletion, unless the file lives on under another name.
         removals.values().for_each(|(ours, _)| *counts.entry(Arc::as_ptr(&ours.node)).or_default() += 1);
         let is_last = |ours: &Ours| counts[&Arc::as_ptr(&ours.node)] >= ours.attr.links;
-        removals.retain(|_, (ours, _)| ours.node.kind == Kind::Directory || !(ours.is_edited() && is_last(ours)));
+        removals
+            .retain(|_, (ours, _)| ours.node.kind == Kind::Directory || !(ours.is_edited() && is_last(ours)));
         Ok(removals.into_values().rev().collect())
     }
 
@@ -206,9 +225,13 @@ impl<'a> Planner<'a> {
         while let Some(path) = pending.pop() {
             self.tops.shared.keeper.go_on()?;
             let is_due = !items.contains_key(&path) && !path.is_within(&stage);
-            let Some(theirs) = is_due.then(|| self.find_theirs(&path)).transpose()?.flatten() else { continue };
+            let Some(theirs) = is_due.then(|| self.find_theirs(&path)).transpose()?.flatten() else {
+                continue;
+            };
             let item = self.item(&path, theirs)?;
-            pending.extend(self.doubted(&path, &item)?.iter().map(|entry| path.child(&entry.name)).chain(path.parent()));
+            pending.extend(
+                self.doubted(&path, &item)?.iter().map(|entry| path.child(&entry.name)).chain(path.parent()),
+            );
             items.insert(path, item);
         }
         Ok(Plan { items, removals: self.removals()? })

@@ -71,8 +71,16 @@ impl<'a> Stage<'a> {
 
     fn update(&self, item: &Item, mark: &Mark, file: &dyn File) -> Result<Outcome> {
         let (source, is_whole) = (item.theirs.node.open(Access::Read)?, mark.doubt.is_some());
-        Update { source: &*source, mark, is_whole, is_wary: false, has_gap: true, verifier: self.verifier, hooks: self }
-            .apply(file)
+        Update {
+            source: &*source,
+            mark,
+            is_whole,
+            is_wary: false,
+            has_gap: true,
+            verifier: self.verifier,
+            hooks: self,
+        }
+        .apply(file)
     }
 
     /// A copy of the other side's entry. `None` if that cannot be read.
@@ -113,7 +121,8 @@ impl<'a> Stage<'a> {
                     source: &*source,
                     mark,
                     is_whole: true,
-                    is_wary: false, has_gap: true,
+                    is_wary: false,
+                    has_gap: true,
                     verifier: self.verifier,
                     hooks: self,
                 };

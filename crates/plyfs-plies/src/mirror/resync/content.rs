@@ -159,7 +159,11 @@ impl Update<'_> {
             self.hooks.check_steady()?;
         }
         let is_odd = self.is_wary && examined.judge.is_none() && source_len != target_len;
-let mut ranges = if self.is_whole || is_odd || target_len == 0 { RangeSet::from([ALL]) } else { mark.written.clone() };
+        let mut ranges = if self.is_whole || is_odd || target_len == 0 {
+            RangeSet::from([ALL])
+        } else {
+            mark.written.clone()
+        };
         if source_len != target_len {
             ranges.insert(source_len.min(target_len)..u64::MAX);
         }
@@ -245,8 +249,12 @@ impl Pass<'_> {
         for (index, state) in states.into_iter().enumerate() {
             let (at, bytes) = (chunk.start + (index * PAGE) as u64, index * PAGE..(index + 1) * PAGE);
             let (wanted, held) = (&wanted[bytes.clone()], &held[bytes]);
-            let is_sound_there =
-                || self.examined.judge.as_ref().is_none_or(|judge| judge.page(at / PAGE_LEN, held));
+            let is_sound_there = || {
+                let is_hole = is_zero(held)
+                    && at / PAGE_LEN >= self.examined.first_hole
+                    && at + 2 * PAGE_LEN <= target_len;
+                is_hole || self.examined.judge.as_ref().is_none_or(|judge| judge.page(at / PAGE_LEN, held))
+            };
             match state {
                 Page::Unreadable if at >= target_len => return Ok(None),
                 Page::Damaged | Page::Unreadable if at < target_len && is_sound_there() => {
@@ -289,7 +297,11 @@ impl Pass<'_> {
         if self.kept.is_none() {
             let (kept, hooks, len) = (self.update.hooks.keep()?, self.update.hooks, self.target.len()?);
             let is_whole = len <= KEPT_WHOLE_MAX;
-            if is_whole { copy_bytes(self.target, &*kept, &|| hooks.advance(0, 0)) } else { kept.set_len(len) }?;
+            if is_whole {
+                copy_bytes(self.target, &*kept, &|| hooks.advance(0, 0))
+            } else {
+                kept.set_len(len)
+            }?;
             self.kept = Some((kept, is_whole));
         }
         Ok(())

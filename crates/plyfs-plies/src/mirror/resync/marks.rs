@@ -102,7 +102,7 @@ impl Mark {
             (self.has_times || other.has_times, self.has_mode || other.has_mode);
         other.xattrs.iter().for_each(|name| self.add_xattr(name));
         self.doubt = self.doubt.max(other.doubt);
-self.add_authors(&other.authors);
+        self.add_authors(&other.authors);
     }
 
     /// The same, and what `other` says of the name.
@@ -265,13 +265,14 @@ impl Marks {
                 self.has_gap |= role != Role::InFlight;
                 Path::tops().iter().for_each(|top| self.doubt(top, Scope::Tree, role != Role::Missed));
             }
-            
+
             (&Change::Doubt(scope), _) => self.doubt(path, scope, role != Role::Missed),
             (
                 Change::Move(_)
                 | Change::Moved(_)
                 | Change::Refused(_)
-                | Change::Cover(_) | Change::Author(_)
+                | Change::Cover(_)
+                | Change::Author(_)
                 | Change::Checkpoint,
                 _,
             ) => {}

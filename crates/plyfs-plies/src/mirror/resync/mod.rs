@@ -144,7 +144,8 @@ impl Tops {
             twins: Twins::default(),
             verifier,
             keeps_extra,
-            visits_all: false, is_first_sweep: true,
+            visits_all: false,
+            is_first_sweep: true,
             has_doubtful_moves: false,
             progress: Cell::default(),
         };
@@ -280,7 +281,7 @@ impl Resync<'_> {
         self.advance(0, 0)?;
         self.sweep().or_else(|error| if is_full(&error) { self.sweep() } else { Err(error) })?;
         self.is_first_sweep = false;
-// A store syncs only what this process has changed, and a killed one may have left more.
+        // A store syncs only what this process has changed, and a killed one may have left more.
         let touch = SetAttr { mtime: Some(Time::NOW), ..SetAttr::default() };
         crate::faults::if_supported(link.ply.private(Access::Write)?.set_attr(&touch))?;
         for round in 0..SWEEPS_MAX {

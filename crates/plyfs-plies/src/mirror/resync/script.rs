@@ -34,13 +34,17 @@ impl Fork {
 
     /// What the current members have done since.
     pub fn our_changes(self, shared: &Shared, history: &History) -> Result<Vec<Record>> {
-        let logs = history.segments[self.ours..].iter().map(|segment| Ok(authored(shared.log.changes_of(segment)?, segment.point)));
+        let logs = history.segments[self.ours..]
+            .iter()
+            .map(|segment| Ok(authored(shared.log.changes_of(segment)?, segment.point)));
         Ok(resolve(logs.collect::<Result<Vec<_>>>()?.concat()))
     }
 
     /// What the member has done since.
     pub fn their_changes(self, link: &Link, history: &History) -> Result<Vec<Record>> {
-        let read = |segment: &Segment| Ok(authored(link.read_log(segment)?.changes(segment, segment.is_lossy), segment.point));
+        let read = |segment: &Segment| {
+            Ok(authored(link.read_log(segment)?.changes(segment, segment.is_lossy), segment.point))
+        };
         Ok(resolve(history.segments[self.theirs..].iter().map(read).collect::<Result<Vec<_>>>()?.concat()))
     }
 }

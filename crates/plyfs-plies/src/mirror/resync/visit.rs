@@ -196,7 +196,8 @@ impl Resync<'_> {
                     source: &*source,
                     mark,
                     is_whole,
-                    is_wary: self.is_first_sweep, has_gap: self.marks.has_gap,
+                    is_wary: self.is_first_sweep,
+                    has_gap: self.marks.has_gap,
                     verifier,
                     hooks: &hooks,
                 };
