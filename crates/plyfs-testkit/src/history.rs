@@ -3,6 +3,8 @@
 //! Each byte is one that the file has had at that place since its last sync. Zero counts if the file has been
 //! too short for that place. The length is between the least and the greatest since then.
 
+use std::ops::Range;
+
 /// Every content that a file has had since its last sync.
 pub struct History(Vec<Vec<u8>>);
 
@@ -32,6 +34,13 @@ impl History {
     /// Whether it has not changed since its last sync.
     pub fn is_synced(&self) -> bool {
         self.0.len() == 1
+    }
+
+    /// Whether it has had no data in this range at some time since its last sync.
+    pub(crate) fn has_lacked(&self, range: Range<usize>) -> bool {
+        let lacks =
+            |version: &Vec<u8>| version.iter().take(range.end).skip(range.start).all(|&byte| byte == 0);
+        self.0.iter().any(lacks)
     }
 
     /// That of the same file, if it had never been longer than `len`.

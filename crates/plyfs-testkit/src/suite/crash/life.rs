@@ -209,9 +209,10 @@ impl Run<'_> {
             self.wounds.disturbed();
         }
         self.life.troubled |= failed | self.ailing();
+        let effects = std::mem::take(&mut self.effects);
+        self.life.troubled |= self.hampered(&effects, reachable);
         let stores = Presence { steady: !self.life.troubled, reachable };
         let finished = result.is_ok() && !self.machine.is_dead();
-        let effects = std::mem::take(&mut self.effects);
 
         let changed = finished && effects.contains(&Effect::Stored);
         if changed || (finished && effects.contains(&Effect::Surveyed)) {

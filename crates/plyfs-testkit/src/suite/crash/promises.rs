@@ -109,6 +109,11 @@ impl Promise {
         found.fits(self.on_short_copy.as_ref().unwrap_or(&self.history.cut(len))).is_ok()
     }
 
+    /// Whether a change that is not synced may have taken this block out of some copies and not out of others.
+    pub fn is_discarding(&self, block: &Range<u64>) -> bool {
+        !self.history.is_synced() && self.history.has_lacked(block.start as usize..block.end as usize)
+    }
+
     /// Whether any data could not be read, but for that of one block. A hole is lost with the blocks around it.
     pub fn lacks_more_than(&self, block: Range<u64>, found: &Reading) -> bool {
         let mut pieces = (0..).step_by(PIECE).zip(self.present().chunks(PIECE));

@@ -96,7 +96,7 @@ pub(super) fn inspect_all(node: &dyn Node, how: Inspect) -> Result<Vec<(Id, Stri
 
 impl Survey<'_> {
     fn directory(&mut self, directory: &dyn Node, id: Id) -> Result<()> {
-        if let Some(damage) = self.damage(directory, !self.wounds.is_empty())? {
+        if let Some(damage) = self.damage(directory, !self.wounds.is_empty()) {
             self.found.faults.push(format!("directory {id} is damaged: {damage}"));
         }
         for entry in directory.list()? {
@@ -142,7 +142,7 @@ impl Survey<'_> {
                         .faults
                         .push(format!("node {id} has length {len}, size {size} and {} bytes", bytes.len()));
                 }
-                Ok(Reading { damage: self.damage(node, self.wounds.has(id))?, ..whole(bytes) })
+                Ok(Reading { damage: self.damage(node, self.wounds.has(id)), ..whole(bytes) })
             }
             Err(error) if error.is_damage() => {
                 let parts = (0..end).step_by(PIECE).filter_map(|at| Some((at, read(at, PIECE).ok()?)));
@@ -152,11 +152,13 @@ impl Survey<'_> {
         }
     }
 
-    fn damage(&self, node: &dyn Node, is_spoilt: bool) -> Result<Option<String>> {
-        let findings =
-            if self.inspect && !is_spoilt { node.inspect(Inspect::Look, None)? } else { Vec::new() };
+    fn damage(&self, node: &dyn Node, is_spoilt: bool) -> Option<String> {
+        let findings = match (self.inspect && !is_spoilt).then(|| node.inspect(Inspect::Look, None))? {
+            Ok(findings) => findings,
+            Err(error) => return Some(format!("it cannot be inspected: {error}")),
+        };
         let damage = findings.into_iter().find(|finding| finding.severity == Severity::Damage);
-        Ok(damage.map(|finding| format!("inspecting it finds that {}", finding.problem)))
+        damage.map(|finding| format!("inspecting it finds that {}", finding.problem))
     }
 }
 

@@ -4,7 +4,7 @@
 //! every store has been resynced: the file may give `EIO`, or be as short or as absent as its damaged copy. After
 //! that resync it must read right again, with two exceptions.
 //!
-//! * A damaged page that the user wrote to while it was exposed may be lost.
+//! * A damaged page may be lost if the user wrote to it while it was exposed, or had cut it off before a power cut.
 //! * The good copy of a file that was cut or deleted may lie in the quarantine instead, if the user changed it or took
 //!   its name while it was exposed, or if the mirror's log is *blurred* there. That takes a power cut, a full disk or
 //!   a store that drops out, in the same period as a change to the file or to its directory's name. In a period with
@@ -58,6 +58,8 @@ pub(super) struct Wounds {
     /// What has changed since the stack was last settled, and whether a fault has struck since.
     period: (BTreeSet<Id>, bool),
     blurred: BTreeSet<Id>,
+    /// A log that has met a full disk may have a gap, and then says nothing of any file.
+    has_gap: bool,
 }
 
 struct Wound {
@@ -150,6 +152,7 @@ impl Wounds {
 
     pub fn all_equal(&mut self) {
         self.blurred.clear();
+        self.has_gap = false;
     }
 
     pub fn clear(&mut self) {
@@ -201,10 +204,20 @@ impl Run<'_> {
         self.tally.spoilt += 1;
     }
 
+    /// The stores that may have dropped out over a change to their damaged copy, which could not be restored first
+    /// because another store had failed.
+    pub(super) fn hampered(&self, effects: &[Effect], reachable: Set) -> Set {
+        let changes = effects.iter().filter(|effect| !matches!(effect, Effect::Used(_)));
+        let wounds = changes.filter_map(|effect| self.wounds.wounds.get(&effect.node()?));
+        let is_spare = |store: &Set| self.life.troubled != 0 && self.standing.may_serve(reachable & !store);
+        wounds.map(|wound| 1 << wound.store).filter(is_spare).fold(0, |all, store| all | store)
+    }
+
     /// Follows a call, throughout which the `steady` stores have answered.
     pub(super) fn account_for(&mut self, effects: &[Effect], steady: Set) {
         let stores = self.stores();
-        let Wounds { wounds, has_covers, period, blurred } = &mut self.wounds;
+        self.wounds.has_gap |= self.those(|store| self.machine.is_filled(store)) != 0;
+        let Wounds { wounds, has_covers, period, blurred, has_gap } = &mut self.wounds;
         for id in effects.iter().filter(|effect| !matches!(effect, Effect::Used(_))).filter_map(Effect::node)
         {
             period.0.insert(id);
@@ -219,12 +232,22 @@ impl Run<'_> {
         for (&id, wound) in wounds {
             let (block, mut places) = (wound.block(), self.promises.places(id));
             places.extend(wound.exposure.iter().flat_map(|exposure| exposure.places.clone()));
-            let is_blurred = (*has_covers && !blurred.is_empty())
+            let is_blurred = ((*has_covers || *has_gap) && !blurred.is_empty())
                 || blurred.contains(&id)
                 || places.iter().any(|place| blurred.contains(&place.0));
             let is_alone = self.life.stumbled || !self.standing.must_serve(steady & !(1 << wound.store));
             if is_alone || (is_blurred && block.is_none()) {
                 wound.exposure.get_or_insert_default();
+            }
+            let node = self.promises.node_mut(id);
+            if self.lost_power && block.as_ref().is_some_and(|block| node.is_discarding(block)) {
+                wound.exposure.get_or_insert_default().forfeit = true;
+            }
+            // Once a file may have holes, nothing tells a zeroed page from one.
+            if matches!(wound.harm, Harm::Zero(_)) && !node.is_dense {
+                node.is_written_off = true;
+                wound.exposure.get_or_insert_default();
+                self.open.retain(|open| open.id != id);
             }
             wound.is_changed |= effects.iter().any(|effect| matches!(effect, Effect::Changed(changed, bytes) if *changed == id && !bytes.is_empty()));
             for other in stores.clone().filter(|&other| wound.is_changed && other != wound.store) {
