@@ -89,7 +89,7 @@ impl Run<'_> {
         self.effects.push(Effect::Named(id, to.clone()));
         self.effects.extend(other.filter(|&other| other != id).map(|other| match how {
             Rename::Exchange => Effect::Named(other, from.clone()),
-            _ => Effect::Replaced(other),
+            _ => Effect::Removed(other),
         }));
         self.promises.change_names(|names| {
             match names.insert(to.clone(), id) {

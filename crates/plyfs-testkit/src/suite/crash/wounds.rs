@@ -32,7 +32,6 @@ pub(super) enum Effect {
     Changed(Id, Range<u64>),
     Named(Id, Place),
     Removed(Id),
-    Replaced(Id),
     /// Something that no ply can acknowledge without storing it.
     Stored,
     /// Reading all of the tree.
@@ -45,7 +44,7 @@ impl Effect {
     fn node(&self) -> Option<Id> {
         match *self {
             Self::Used(id) | Self::Changed(id, _) | Self::Named(id, _) => Some(id),
-            Self::Removed(id) | Self::Replaced(id) => Some(id),
+            Self::Removed(id) => Some(id),
             Self::Stored | Self::Surveyed | Self::Inspected | Self::Settled => None,
         }
     }
@@ -75,8 +74,6 @@ struct Wound {
 
 #[derive(Default)]
 struct Exposure {
-    /// The damage showed when the file was last read.
-    seen: bool,
     /// The damaged page has been written to.
     forfeit: bool,
     /// The good copy may be in the quarantine.
@@ -269,10 +266,6 @@ impl Run<'_> {
                     Effect::Named(other, place) => {
                         exposure.excused |= *other != id && exposure.places.contains(place)
                     }
-                    Effect::Replaced(replaced) if *replaced == id => {
-                        exposure.owed = exposure.seen && block.is_none();
-                        exposure.excused |= exposure.owed;
-                    }
                     Effect::Removed(removed) if *removed == id => exposure.owed = false,
                     Effect::Removed(other) => {
                         exposure.excused |= exposure.places.iter().any(|place| place.0 == *other)
@@ -318,8 +311,7 @@ impl Run<'_> {
             return Some(found);
         };
         let right = node.admits(&found);
-        exposure.seen = found.damage.is_some() || right.is_err();
-        if !exposure.seen {
+        if found.damage.is_none() && right.is_ok() {
             self.tally.rescued += u64::from(equal);
             return (equal || node.on_short_copy.is_none()).then_some(found);
         }

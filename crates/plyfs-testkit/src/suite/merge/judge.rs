@@ -45,12 +45,14 @@ pub(super) struct Side {
     /// By their places in the list of all changes.
     pub changes: BTreeSet<usize>,
     pub seen: BTreeSet<Version>,
+    pub seen_names: BTreeSet<(Id, Place)>,
 }
 
 impl Side {
     pub fn union(sides: &[Self], view: View) -> Self {
         let changes = sides.iter().flat_map(|side| &side.changes).copied().collect();
-        Self { view, changes, seen: sides.iter().flat_map(|side| &side.seen).copied().collect() }
+        let seen_names = sides.iter().flat_map(|side| &side.seen_names).copied().collect();
+        Self { view, changes, seen_names, seen: sides.iter().flat_map(|side| &side.seen).copied().collect() }
     }
 }
 
@@ -213,6 +215,17 @@ impl<'a> Meeting<'a> {
         above.contains(&id)
     }
 
+    /// Whether each of a file's links has been removed by some side that had seen this version.
+    fn has_lost_each_name(&self, version @ (id, _): Version) -> bool {
+        let has_removed = |side: &Side, place: Place| {
+            side.seen.contains(&version)
+                && side.seen_names.contains(&(id, place))
+                && side.view.entries(id).all(|own| own.place != place)
+        };
+        let mut links = self.entries(id).filter(|entry| entry.version() == Some(version));
+        links.all(|link| self.sides.iter().any(|side| has_removed(side, link.place)))
+    }
+
     fn judge_versions(&self) {
         let kept = self.merged.versions();
         let held: Vec<_> = self.sides.iter().map(|side| side.view.versions()).collect();
@@ -225,7 +238,8 @@ impl<'a> Meeting<'a> {
             let mut droppers =
                 sides().filter(|(side, held)| side.seen.contains(&version) && !held.contains(&version));
             let name = format!("node {id} #{:03x}", hash & 0xfff);
-            if !kept.contains(&version) && droppers.clone().count() == 0 {
+            if !kept.contains(&version) && droppers.clone().count() == 0 && !self.has_lost_each_name(version)
+            {
                 self.fail("a version was lost", &name);
             }
             let is_defended = |dropper: &Side| {

@@ -244,6 +244,7 @@ impl<'a> Run<'a> {
         side.changes.insert(self.changes.len());
         self.changes.push(change);
         side.seen.extend(side.view.versions());
+        side.seen_names.extend(side.view.0.iter().map(|entry| (entry.id, entry.place)));
         self.versions.extend(side.view.versions());
     }
 }
