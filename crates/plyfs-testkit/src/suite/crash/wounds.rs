@@ -201,13 +201,15 @@ impl Run<'_> {
         self.tally.spoilt += 1;
     }
 
-    /// The stores that may have dropped out over a change to their damaged copy, which could not be restored first
-    /// because another store had failed.
+    /// The stores that may have dropped out over a change to their damaged copy: because another store has failed, so
+    /// that it could not be restored first, or because an encrypt ply under the mirror refuses to change it.
     pub(super) fn hampered(&self, effects: &[Effect], reachable: Set) -> Set {
         let changes = effects.iter().filter(|effect| !matches!(effect, Effect::Used(_)));
-        let wounds = changes.filter_map(|effect| self.wounds.wounds.get(&effect.node()?));
-        let is_spare = |store: &Set| self.life.troubled != 0 && self.standing.may_serve(reachable & !store);
-        wounds.map(|wound| 1 << wound.store).filter(is_spare).fold(0, |all, store| all | store)
+        let stores = changes.filter_map(|effect| Some(self.wounds.wounds.get(&effect.node()?)?.store));
+        stores
+            .filter(|&store| self.life.troubled != 0 || self.trial.layout.encodes_under_mirror(store))
+            .filter(|store| self.standing.may_serve(reachable & !(1 << store)))
+            .fold(0, |all, store| all | 1 << store)
     }
 
     /// Follows a call, throughout which the `steady` stores have answered.
@@ -236,12 +238,14 @@ impl Run<'_> {
             if is_alone || (is_blurred && block.is_none()) {
                 wound.exposure.get_or_insert_default();
             }
+            let is_given_up = effects.contains(&Effect::Removed(id)) && !self.promises.is_named(id);
             let node = self.promises.node_mut(id);
             if self.lost_power && block.as_ref().is_some_and(|block| node.is_discarding(block)) {
                 wound.exposure.get_or_insert_default().forfeit = true;
             }
-            // Once a file may have holes, nothing tells a zeroed page from one.
-            if matches!(wound.harm, Harm::Zero(_)) && !node.is_dense {
+            // Once a file may have holes, nothing tells a zeroed page from one. And if a crash brings back a file that
+            // the user has removed, it may be the damaged copy.
+            if (matches!(wound.harm, Harm::Zero(_)) && !node.is_dense) || is_given_up {
                 node.is_written_off = true;
                 wound.exposure.get_or_insert_default();
                 self.open.retain(|open| open.id != id);
@@ -249,7 +253,7 @@ impl Run<'_> {
             wound.is_changed |= effects.iter().any(|effect| matches!(effect, Effect::Changed(changed, bytes) if *changed == id && !bytes.is_empty()));
             for other in stores.clone().filter(|&other| wound.is_changed && other != wound.store) {
                 let copy = self.machine.stored(other, mark(id));
-                wound.good.extend(copy.filter(|copy| !wound.good.contains(copy)));
+                wound.good.extend(copy.filter(|copy| copy.len() > 0 && !wound.good.contains(copy)));
             }
             let Some(exposure) = &mut wound.exposure else {
                 self.promises.node_mut(id).on_short_copy = None;
