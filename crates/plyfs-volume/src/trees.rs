@@ -78,9 +78,7 @@ impl Trees {
         access: Access,
         alone: bool,
     ) -> Result<Arc<Objects>> {
-        if let Some(tree) = self.get(name).filter(|tree| alone || tree.status().trouble.is_none()) {
-            return Ok(tree);
-        }
+        // First, since the tree itself cannot be asked while its disk hangs.
         if !alone {
             let (remote, _) = places.visit(name, url, Purpose::Look)?;
             // A frozen disk still reads. Loading a tree may rightly take long, so it has no deadline of its own.
@@ -91,7 +89,8 @@ impl Trees {
                     .map_err(|error| remote.failed("write to", &error))?;
             }
         }
-        if let Some(tree) = self.get(name).filter(|tree| tree.settle().is_ok()) {
+        let is_well = |tree: &Arc<Objects>| alone || tree.status().trouble.is_none() || tree.settle().is_ok();
+        if let Some(tree) = self.get(name).filter(is_well) {
             return Ok(tree);
         }
         let opening = self.opening.lock().entry(name.into()).or_default().clone();

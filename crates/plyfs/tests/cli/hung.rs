@@ -15,7 +15,7 @@ const FROZEN: &str = r#"new_disk image; mkdir share; mount -o loop image share
 fn is_done_without(disk: &str, store: &str) {
     Scene::empty().script(&format!(
         r#"{disk}
-        bounded() {{ timeout -s KILL 25 "$@"; }}
+        bounded() {{ echo "$*" >&2; timeout -s KILL 25 "$@"; }}
         make_volume --mirror a {store} c; mv c away; ply mount vault mnt; both 'echo one > one'
         hang; status 4 timeout 8 "$PLYFS" status mnt
         echo two > in/two; bounded dd if=in/two of=mnt/two conv=fsync

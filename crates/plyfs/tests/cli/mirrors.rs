@@ -89,8 +89,9 @@ fn stores_that_diverged_merge_by_themselves() {
 fn a_store_that_was_changed_from_outside_is_noticed() {
     Scene::empty().script(&format!(
         r#"{PHOTOS}
-        rm "$(photo b 900)"; ply mount vault mnt; diff -r --no-dereference in mnt
-        echo more | tee -a in/photos/one >> mnt/photos/one
-        warns '`store-2`' "$PLYFS" status mnt; "$PLYFS" unmount mnt; mended"#
+        rm "$(photo a 900)" "$(photo b 1900)"; ply mount vault mnt; diff -r --no-dereference in mnt
+        warns '`store-1` differs from the other copies' "$PLYFS" status mnt
+        warns '"differences": ' "$PLYFS" status mnt --json
+        "$PLYFS" check mnt --repair; "$PLYFS" status mnt; "$PLYFS" unmount mnt; mended"#
     ));
 }

@@ -56,15 +56,16 @@ fn every_sample_is_whole_and_can_be_changed() {
 #[test]
 fn a_released_mirror_keeps_its_good_copies_through_its_first_resync() {
     for name in ["mirror-killed", "mirror-stale"] {
-        for store in ["head -1", "tail -1"] {
+        for store in ["sed -n 1p", "sed -n 2p"] {
             with_sample(
                 &releases()[0].join(format!("{name}.tar.gz")),
                 &format!(
                     r#"
                     # The largest file of which both stores have the same copy.
                     twice=$(find . -name .plyfs -prune -o -type f -size +20k -exec cksum {{}} + | sort -k2,2nr -k1,1 -k3 |
-                            uniq -D -w 12 | sed -n 1,2p | {store} | cut -d' ' -f3-)
-                    printf rot | dd of="$twice" bs=1 seek=9000 conv=notrunc status=none
+                            uniq -D -w 12 | {store} | cut -d' ' -f3-)
+                    touch -r "$twice" times; printf rot | dd of="$twice" bs=1 seek=9000 conv=notrunc status=none
+                    touch -r times "$twice"
                     by passphrase mount "$volume" mnt --allow-other; healthy; intact mnt; "$PLYFS" unmount mnt
                     by passphrase check "$volume" --repair
                     by recovery-key export "$volume" out --keep-privileges; intact out

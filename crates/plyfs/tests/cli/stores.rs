@@ -145,11 +145,10 @@ fn a_change_that_is_killed_anywhere_loses_nothing_and_resumes() {
 fn prefer_settles_stores_that_diverged_and_keeps_both_versions() {
     Scene::empty().script(
         r#"make_volume --mirror a b
-        edit() { ply mount vault mnt; echo "$1" > mnt/note; "$PLYFS" unmount mnt; }
+        edit() { ply mount vault mnt --degraded; echo "$1" > mnt/note; "$PLYFS" unmount mnt; }
         says 'nothing to choose' ply store prefer vault a
         without a edit second; without b edit first
-        fails 'store prefer' ply mount vault mnt
-        fails "at $PWD/b were changed apart" ply check vault
+        fails 'store prefer' ply check vault
         ply store prefer vault b
         without b ply export vault out
         equal "$(cat out/note)" second

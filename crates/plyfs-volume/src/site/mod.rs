@@ -1,10 +1,12 @@
 //! The stores of a stack that is in use: finding them, opening them whenever the tower asks, and tending them.
 
+mod explain;
+mod survey;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 use plyfs_core::{Access, Errno, Node, Ply};
@@ -23,12 +25,9 @@ use crate::remotes::Purpose;
 use crate::state::MirrorMemory;
 use crate::trees::Trees;
 use crate::watchdog::{self, GLANCE};
-use crate::{Claim, Error, ErrorKind, Layer, LayerKind, Result, Stack, Store, StoreState, editions};
+use crate::{Claim, Error, ErrorKind, Layer, LayerKind, Result, Stack, editions};
 
 const LOST_MARK: &str = "has lost the mark that says which store it is";
-const STALE_HINT: &str = "attach the newer store; stores that have diverged are merged by a writable mount or \
-    `plyfs check --repair`. To use what is here anyway, add --degraded. To accept it for good, as after restoring a \
-    backup, run `plyfs store prefer VOLUME STORE`";
 
 pub(crate) struct Site {
     pub(crate) locks: Arc<Locks>,
@@ -276,62 +275,6 @@ impl Site {
         *self.joining.lock() = None;
         self.joined.notify_all();
         outcome
-    }
-
-    /// Looks at all stores at once, and briefly.
-    pub(crate) fn stores(self: &Arc<Self>) -> Vec<Store> {
-        let (stack, places, limit) = (self.stack(), self.places(), Instant::now() + GLANCE);
-        let start = |layer: &Layer| {
-            let (site, own, address) = (self.clone(), layer.clone(), places.address(layer));
-            let path = places.local_path(layer).unwrap_or(address);
-            (!places.is_ejected(&layer.name))
-                .then(|| watchdog::start(&path, move || site.store(&own).examined()))
-        };
-        let calls: Vec<_> = stack.top().stores().into_iter().map(|layer| (layer, start(layer))).collect();
-        let finish = |(layer, call): (&Layer, Option<watchdog::Call<Store>>)| match call {
-            Some(call) => call
-                .wait_until(limit)
-                .unwrap_or_else(|| Store::unseen(places, layer, StoreState::Unresponsive)),
-            None => Store::unseen(places, layer, StoreState::Ok),
-        };
-        calls.into_iter().map(finish).collect()
-    }
-
-    fn store(&self, layer: &Layer) -> Store {
-        let (name, LayerKind::Folder { path }) = (&layer.name, &layer.kind) else {
-            return Store::new(self.places(), layer, None)
-                .with(self.trees.get(&layer.name), self.locks.access);
-        };
-        let folder = self.folder_in_use(name).or_else(|| self.find(name, path).ok().map(Arc::new));
-        Store::new(self.places(), layer, folder)
-    }
-
-    /// Adds the paths that the plies do not know, and the next step.
-    pub(crate) fn explain(&self, verb: &str, error: &plyfs_core::Error) -> Error {
-        let mut cause = error.to_string();
-        for store in self.stack().top().stores() {
-            let (name, path) = (&store.name, self.places().address(store).display().to_string());
-            if ![":", " holds", " is", " has"].iter().any(|next| cause.contains(&format!("{path}{next}"))) {
-                cause = cause.replace(&format!("`{name}`"), &format!("`{name}` at {path}"));
-            }
-        }
-        let home = &self.places().name;
-        let (kind, hint) = match error.errno() {
-            // NFS gives a bare one.
-            Errno::STALE if error.message().is_some() => (ErrorKind::Stale, STALE_HINT),
-            Errno::UCLEAN => (
-                ErrorKind::Diverged,
-                "choose one with `plyfs store prefer VOLUME STORE`, which keeps the other's files as conflict copies",
-            ),
-            Errno::NODEV if self.stack().has_objects() => (
-                ErrorKind::TooFewStores,
-                "check the network, credentials or disks of the stores that are missing",
-            ),
-            Errno::PROTO => (ErrorKind::TooNew, "upgrade to a newer plyfs"),
-            Errno::NODEV => (ErrorKind::TooFewStores, "attach the disks of the stores that are missing"),
-            _ => return Error::system(verb, home, cause),
-        };
-        Error::new(kind, format!("cannot {verb} {}: {cause}", home.display()), hint)
     }
 }
 
