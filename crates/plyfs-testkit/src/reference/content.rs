@@ -9,7 +9,7 @@ use plyfs_core::{PAGE, Seek};
 const STEP: u64 = PAGE as u64;
 
 /// All bytes past the length are zero.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub(crate) struct Content {
     len: u64,
     pages: BTreeMap<u64, Arc<[u8; PAGE]>>,
@@ -85,6 +85,18 @@ impl Content {
             Seek::Hole => (first..).find(|index| !self.pages.contains_key(index))?,
         };
         (offset < self.len).then(|| (index * STEP).clamp(offset, self.len))
+    }
+}
+
+/// A hole equals a page of zeros.
+impl PartialEq for Content {
+    fn eq(&self, other: &Self) -> bool {
+        let is_same = |index| {
+            let [own, theirs] =
+                [self, other].map(|content| content.pages.get(index).map_or(&[0; PAGE], |page| page));
+            own == theirs
+        };
+        self.len == other.len && self.pages.keys().chain(other.pages.keys()).all(is_same)
     }
 }
 

@@ -45,7 +45,12 @@ impl Run<'_> {
             run.effects.push(Effect::Surveyed);
             let inspect = depth == Depth::Inspect;
             let mut survey = Survey { inspect, wounds: &run.wounds, found: Found::default() };
-            survey.directory(&*ply.root(), ROOT).map(|()| survey.found)
+            let found = survey.directory(&*ply.root(), ROOT).map(|()| survey.found);
+            if run.machine.refusals() > refusals {
+                // The call that failed may have been for the only good copy of a file.
+                run.effects.extend(run.wounds.ids().map(Effect::Used));
+            }
+            found
         })?;
         let is_damaged = |reading: &Reading| reading.damage.is_some();
         let struck = self.machine.refusals() > refusals || self.life.troubled != troubled;

@@ -120,6 +120,10 @@ impl Wounds {
         self.wounds.is_empty()
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.wounds.keys().copied()
+    }
+
     pub fn has(&self, id: Id) -> bool {
         self.wounds.contains_key(&id)
     }
@@ -129,7 +133,7 @@ impl Wounds {
     }
 
     pub fn any_exposed(&self) -> bool {
-        self.wounds.keys().any(|&id| self.is_exposed(id))
+        self.ids().any(|id| self.is_exposed(id))
     }
 
     pub fn shown(&self, id: Id) -> Option<usize> {
@@ -280,17 +284,21 @@ impl Run<'_> {
         }
     }
 
-    /// Holds the names of the files whose deletion is exposed to the promise, and returns those files.
+    /// Holds the names of the files that damage may hide to the promise, and returns those files.
     pub(super) fn judge_elusive(&mut self, found: &Names) -> BTreeSet<Id> {
-        let mut elusive = BTreeSet::new();
+        // A store cannot be given a file that an encrypt ply under the mirror does not read, so it goes without.
+        let drops_unreadable = self.stores().any(|store| self.trial.layout.encodes_under_mirror(store));
+        let is_lost = |&id: &Id| self.promises.node(id).is_written_off;
+        let mut elusive: BTreeSet<_> = self.wounds.ids().filter(is_lost).collect();
         for (&id, wound) in &mut self.wounds.wounds {
             let Some(exposure) = &mut wound.exposure else { continue };
             let is_found = found.values().any(|&named| named == id);
             exposure.owed &= !is_found;
-            if wound.harm != Harm::Delete {
+            exposure.excused |= drops_unreadable && exposure.forfeit;
+            let may_lack_name = wound.harm == Harm::Delete || (drops_unreadable && exposure.excused);
+            if !may_lack_name || !elusive.insert(id) {
                 continue;
             }
-            elusive.insert(id);
             let places = self.promises.places(id);
             if !is_found {
                 exposure.owed |= self.promises.is_surely_named(id);
