@@ -120,6 +120,8 @@ struct Shared {
     /// Whether the store has [rooms](crate::store::Room).
     holds_room: bool,
     state: Mutex<State>,
+    /// Nodes that were dropped while the state could not be locked. A thread waits to forget them.
+    dropped: Mutex<Vec<(Id, Weak<ObjectNode>)>>,
     /// Signals the end of an upload.
     landed: Condvar,
     /// Wakes the keeper.

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use plyfs_core::{
     Access, Attr, DirEntry, Errno, File, Finding, Found, Inspect, Judge, Kind, NewNode, Node, Rename, Result,
@@ -98,17 +99,39 @@ impl ObjectNode {
     }
 }
 
+impl Shared {
+    fn forget(&self, state: &mut State, id: Id, node: &Weak<ObjectNode>) {
+        // A lookup may have made a successor while this waited for the lock.
+        if state.held.get(&id).is_some_and(|held| held.ptr_eq(node)) {
+            state.held.remove(&id);
+            state.losses.remove(&id);
+            if state.reap(id) {
+                self.commit_soon(state);
+            }
+        }
+    }
+
+    fn forget_dropped(&self) {
+        let mut state = self.state.lock();
+        let dropped = std::mem::take(&mut *self.dropped.lock());
+        dropped.iter().for_each(|(id, node)| self.forget(&mut state, *id, node));
+    }
+}
+
 impl Drop for ObjectNode {
+    /// A local disk that hangs keeps the state locked, and a mirror that goes on without it drops its nodes.
     fn drop(&mut self) {
         let shared = self.shared();
-        let mut state = shared.state.lock();
-        // A lookup may have made a successor while this waited for the lock.
-        if state.held.get(&self.id).is_some_and(|node| node.ptr_eq(&self.this)) {
-            state.held.remove(&self.id);
-            state.losses.remove(&self.id);
-            if state.reap(self.id) {
-                shared.commit_soon(&mut state);
-            }
+        let wait = || shared.dropped.lock().is_empty().then_some(Duration::from_millis(500));
+        if let Some(mut state) = shared.state.try_lock().or_else(|| shared.state.try_lock_for(wait()?)) {
+            return shared.forget(&mut state, self.id, &self.this);
+        }
+        let mut dropped = shared.dropped.lock();
+        dropped.push((self.id, self.this.clone()));
+        let (is_first, own) = (dropped.len() == 1, shared.clone());
+        drop(dropped);
+        if is_first && std::thread::Builder::new().spawn(move || own.forget_dropped()).is_err() {
+            shared.forget_dropped();
         }
     }
 }

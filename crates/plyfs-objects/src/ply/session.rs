@@ -89,6 +89,7 @@ impl Shared {
             options,
             session,
             state: Mutex::new(state),
+            dropped: Mutex::default(),
             landed: Default::default(),
             alarm: Default::default(),
             ledger: Mutex::new(Ledger::new(chain)),
