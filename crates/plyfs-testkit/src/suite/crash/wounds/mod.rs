@@ -11,18 +11,20 @@
 //!   covers, any change will do. So may that of a file with a damaged page, if the user has changed the file and the
 //!   log is blurred: nothing then says that the page is not out of date.
 
+mod judge;
+mod spoil;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use plyfs_core::{Kind, PAGE};
+use plyfs_core::PAGE;
 
 use super::Run;
 use super::layout::Set;
-use super::promises::{FILE_MODE, Id, Names, Place, Reading, show};
+use super::promises::{FILE_MODE, Id, Place};
 use crate::memory::{Harm, Machine, Mark};
 use crate::reference::Content;
 use crate::suite::block_start;
-use crate::suite::script::{broken, mix};
 
 /// What a call has tried to do.
 #[derive(PartialEq)]
@@ -162,49 +164,6 @@ impl Wounds {
 }
 
 impl Run<'_> {
-    /// Damages a copy of a file that was the same in all stores when they were last equal, and has not changed since.
-    pub(super) fn spoil(&mut self) {
-        let copies = self.trial.layout.copies();
-        let (store, rot_shows) = copies[self.cue.salt as usize % copies.len()];
-        let files = self.entries(&[Kind::File]);
-        let is_fit = |id: &Id| {
-            self.promises.node(*id).is_replicated
-                && !self.wounds.has(*id)
-                && self.open.iter().all(|open| open.id != *id)
-        };
-        let fit = files.iter().map(|(_, id)| *id).filter(is_fit);
-        let Some(id) = fit.min_by_key(|&id| mix(self.cue.salt, id as u64)) else { return };
-        let Some(stored) = self.machine.stored(store, mark(id)) else {
-            broken("a store lacks a file that was settled", format!("store {store}, node {id}"))
-        };
-        let (node, pages, dice) = (self.promises.node(id), stored.len() / PAGE as u64, &mut self.cue.dice);
-        let len = if rot_shows { pages * PAGE as u64 } else { stored.len() };
-        let (at, has_bytes) = (dice.below(len.max(1)), !node.present().is_empty());
-        let harms = [
-            (4, has_bytes && rot_shows, Harm::Rot(at)),
-            // In a file with holes, a zeroed page is one more. A file of only zero pages is empty.
-            (2, rot_shows && pages > 1 && node.is_dense, Harm::Zero(at / PAGE as u64)),
-            (2, has_bytes, Harm::Cut(if dice.percent(50) { at } else { at / PAGE as u64 * PAGE as u64 })),
-            (1, has_bytes, Harm::Cut(0)),
-            (2, files.iter().filter(|(_, named)| *named == id).count() == 1, Harm::Delete),
-        ];
-        let harms: Vec<_> = harms.iter().filter(|harm| harm.1).map(|harm| (harm.0, harm.2)).collect();
-        if harms.is_empty() {
-            return;
-        }
-        let harm = dice.weighted(&harms);
-        self.note(format!("spoil {id} in store {store}: {harm:?} of {} stored bytes", stored.len()));
-        let others = self.stores().filter(|&other| other != store);
-        let good = others.filter_map(|other| self.machine.stored(other, mark(id))).collect();
-        let shown = match harm {
-            Harm::Cut(len) if len == 0 || !rot_shows => Some(len as usize),
-            _ => None,
-        };
-        self.machine.harm(store, mark(id), harm);
-        self.wounds.wounds.insert(id, Wound { store, harm, shown, good, is_changed: false, exposure: None });
-        self.tally.spoilt += 1;
-    }
-
     /// The stores that may have dropped out over a change to their damaged copy: because another store has failed, so
     /// that it could not be restored first, or because an encrypt ply under the mirror refuses to change it.
     pub(super) fn hampered(&self, effects: &[Effect], reachable: Set) -> Set {
@@ -281,101 +240,6 @@ impl Run<'_> {
                     _ => {}
                 }
             }
-        }
-    }
-
-    /// Holds the names of the files that damage may hide to the promise, and returns those files.
-    pub(super) fn judge_elusive(&mut self, found: &Names) -> BTreeSet<Id> {
-        // A store cannot be given a file that an encrypt ply under the mirror does not read, so it goes without.
-        let drops_unreadable = self.stores().any(|store| self.trial.layout.encodes_under_mirror(store));
-        let is_lost = |&id: &Id| self.promises.node(id).is_written_off;
-        let mut elusive: BTreeSet<_> = self.wounds.ids().filter(is_lost).collect();
-        for (&id, wound) in &mut self.wounds.wounds {
-            let Some(exposure) = &mut wound.exposure else { continue };
-            let is_found = found.values().any(|&named| named == id);
-            exposure.owed &= !is_found;
-            exposure.excused |= drops_unreadable && exposure.forfeit;
-            let may_lack_name = wound.harm == Harm::Delete || (drops_unreadable && exposure.excused);
-            if !may_lack_name || !elusive.insert(id) {
-                continue;
-            }
-            let places = self.promises.places(id);
-            if !is_found {
-                exposure.owed |= self.promises.is_surely_named(id);
-                exposure.places.extend(places.iter().cloned());
-            }
-            let is_astray = |place: &Place| !places.contains(place) && !exposure.places.contains(place);
-            if let Some((place, _)) = found.iter().find(|(place, named)| **named == id && is_astray(place)) {
-                broken("the names are wrong", format!("node {id} is at {}", show(place)));
-            }
-        }
-        elusive
-    }
-
-    /// Holds what was read to the promise, if an exposed wound changes that. If the stores are `equal` again, the
-    /// damage may no longer show.
-    pub(super) fn judge_wounded(&mut self, id: Id, found: Reading, equal: bool) -> Option<Reading> {
-        let stores = self.stores();
-        let Some(wound) = self.wounds.wounds.get_mut(&id) else { return Some(found) };
-        let described = wound.describe(&self.machine, stores, id);
-        let (block, node) = (wound.block(), self.promises.node_mut(id));
-        let Some(exposure) = wound.exposure.as_mut().filter(|_| !node.is_written_off) else {
-            return Some(found);
-        };
-        let right = node.admits(&found);
-        if found.damage.is_none() && right.is_ok() {
-            self.tally.rescued += u64::from(equal);
-            return (equal || node.on_short_copy.is_none()).then_some(found);
-        }
-        if let Err(wrong) = right
-            && !wound.shown.is_some_and(|len| node.admits_short(len, &found))
-        {
-            broken("a damaged file reads wrongly", format!("node {id}: {wrong}"));
-        }
-        if !equal {
-            return None;
-        }
-        let lost = format!("{described} has {} bytes; {}", found.len, found.damage.as_deref().unwrap_or(""));
-        if !exposure.excused && !exposure.forfeit {
-            broken("a good copy was destroyed", lost);
-        }
-        match block {
-            Some(block) if node.lacks_more_than(block.clone(), &found) => {
-                broken("more than a page was lost", lost)
-            }
-            _ if exposure.forfeit => self.tally.forfeited += 1,
-            _ => exposure.owed = true,
-        }
-        node.is_written_off = true;
-        None
-    }
-
-    /// Once the stores are equal again, looks in the quarantine for each good copy that the tree lacks.
-    pub(super) fn settle_accounts(&mut self) {
-        let stores = self.stores();
-        for (&id, wound) in &mut self.wounds.wounds {
-            self.promises.node_mut(id).on_short_copy = None;
-            let Some(exposure) = wound.exposure.take().filter(|exposure| exposure.owed) else { continue };
-            let lost = wound.describe(&self.machine, stores.clone(), id);
-            if !exposure.excused {
-                broken("a good copy was destroyed", lost + " has no name");
-            }
-            let is_kept = |store: usize| {
-                let is_encoded = self.trial.layout.encodes_under_mirror(store);
-                let is_like =
-                    |good: &Content, copy: &Content| good == copy || (is_encoded && good.len() == copy.len());
-                self.machine
-                    .private_files(store)
-                    .iter()
-                    .any(|copy| wound.good.iter().any(|good| is_like(good, copy)))
-            };
-            if !self.promises.node(id).present().is_empty() && !stores.clone().any(is_kept) {
-                broken(
-                    "a good copy is neither in the tree nor in the quarantine",
-                    lost + " does not read right",
-                );
-            }
-            self.tally.quarantined += 1;
         }
     }
 }
