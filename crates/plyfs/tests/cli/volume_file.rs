@@ -180,7 +180,7 @@ fn a_store_that_a_later_version_has_written_is_neither_used_nor_changed() {
     Scene::empty().script(
         r#"make_volume --mirror a b; mkdir start; mv vault a b start; echo more > in/more
         newer() {
-          rm -rf vault a b; cp -a start/* .; sed -i "${@:2}"; before=$(manifest b)
+          rm -rf vault a b state; cp -a start/* .; sed -i "${@:2}"; before=$(manifest b)
           ply import vault in; ply passwd vault --new-passphrase-file pw --kdf cheap
           warns "$1" ply check vault --repair
           equal "$(manifest b)" "$before"
