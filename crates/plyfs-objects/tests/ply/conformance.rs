@@ -77,7 +77,10 @@ fn a_lost_pack_is_made_good_by_the_other_stores() {
             repairing.catch_up().unwrap();
             assert!(!inspect(&*ply, Inspect::Repair).is_empty() || !settled);
             drop((ply, repairing));
-            assert_eq!(inspect(&*open(), Inspect::Look), []);
+            // A mirror keeps the copy that it has replaced.
+            let mut findings = inspect(&*open(), Inspect::Look);
+            findings.retain(|finding| !finding.problem.contains("in its quarantine"));
+            assert_eq!(findings, []);
             assert!(load(&*open(), "file").unwrap() == content);
         }
     }

@@ -338,7 +338,7 @@ fn deleting_works_on_a_full_btrfs() {
         make() { plyfs init "$@" --kdf cheap --passphrase-file passphrase &> /dev/null; }
         make disk/one; make disk/mirror --mirror "$PWD"/disk/m{1,2}; make disk/erasure --erasure "$PWD"/disk/e{1,2,3}
         make disk/older --mirror "$PWD"/disk/o{1,2}
-        for state in disk/o?/.plyfs/plies/*; do cat "$state" > disk/copy; mv disk/copy "$state"; done
+        for state in disk/o?/.plyfs/plies/state-*; do cat "$state" > disk/copy; mv disk/copy "$state"; done
         volumes='one mirror erasure older' long=$(printf 'l%.0s' {1..200})
         for volume in $volumes; do
             attach "disk/$volume" poor; mkdir poor/d; noise 1M | tee poor/file > "poor/d/$long"; plyfs unmount poor
