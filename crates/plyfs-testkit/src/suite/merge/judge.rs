@@ -299,8 +299,14 @@ impl<'a> Meeting<'a> {
             |entries: &mut dyn Iterator<Item = &Entry>| entries.map(|entry| self.place(entry)).collect();
         let possible: BTreeSet<_> = places(&mut forebears.iter().flat_map(|&id| self.entries(id)));
         let decided = self.decider(Aspect::Name, id).map(|side| places(&mut side.view.entries(id)));
+        // An edit beats the replacement of one of a file's links.
+        let may_keep_more = self.is_contested(id)
+            && self.changes.iter().any(|change| change.heir.is_some_and(|(_, old)| old == id));
         let is_right = match decided.filter(|places| !places.is_empty() && forebears.len() == 1) {
-            Some(decided) if self.merged.copies(id) == 1 && !self.is_ambiguous(id) => found == decided,
+            Some(decided) if self.merged.copies(id) == 1 && !self.is_ambiguous(id) => {
+                found == decided
+                    || (may_keep_more && found.is_superset(&decided) && found.is_subset(&possible))
+            }
             _ => found.is_subset(&possible),
         };
         if !is_right {
@@ -332,7 +338,11 @@ impl<'a> Meeting<'a> {
             .filter(|other| other.place == copy.place && other.path != copy.path)
             .collect();
         let has_rival = rivals.iter().any(|rival| rival.inode != copy.inode);
-        if !(has_rival || self.merged.copies(copy.id) > 1 || self.is_on_cycle(copy.id)) {
+        // Three stores merge in pairs, and the third may have moved the rival away.
+        let mut all = self.sides.iter().flat_map(|side| &side.view.0);
+        let had_rival =
+            self.sides.len() > 2 && all.any(|other| self.place(other) == copy.place && other.id != copy.id);
+        if !(has_rival || had_rival || self.merged.copies(copy.id) > 1 || self.is_on_cycle(copy.id)) {
             self.fail("a conflict copy has no conflict", show(&copy.path));
         }
         let is_new = |entry: &Entry| {
