@@ -28,7 +28,7 @@ pub trait Ply: Send + Sync {
     /// Finishes all background work and makes everything durable. The ply stays usable.
     fn settle(&self) -> Result<()>;
 
-    /// What a mirror above may assume of it. It must not wait for a store. The default assumes nothing.
+    /// What the plies above may assume of it. It must not wait for a store. The default assumes nothing.
     fn vitals(&self) -> Vitals {
         Vitals::default()
     }
@@ -42,6 +42,8 @@ pub struct Vitals {
     /// Names the cache that holds its unsynced changes. While this stays the same, even a killed process has lost
     /// none that it had finished.
     pub cache: Option<u64>,
+    /// Whether several copies of it are at hand. They are all this device's, and any of them may answer a call.
+    pub has_copies: bool,
 }
 
 /// A file, directory, symlink or special file.

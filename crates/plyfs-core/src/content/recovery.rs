@@ -67,9 +67,10 @@ impl Content {
         Ok(notes)
     }
 
-    /// The broken notes that were written in this very store.
+    /// The broken notes that were written in this very store, or in any of its copies that a mirror has at hand.
     pub(super) fn own_notes(&self) -> Result<Vec<Arc<Note>>> {
-        Ok(self.broken_notes()?.into_iter().filter(|note| note.is_from_here).collect())
+        let has_copies = self.child.vitals().has_copies;
+        Ok(self.broken_notes()?.into_iter().filter(|note| note.is_from_here || has_copies).collect())
     }
 
     /// Recovers from the crashes in this store. Only on request does it touch notes from `elsewhere`, whose writer

@@ -99,9 +99,16 @@ impl Survey {
     /// Finds the last block that authenticates, after block 0, and sets the size by it.
     pub(super) fn find_end(&mut self, file: &dyn File, codec: &dyn FileCodec) -> Result<()> {
         let (pages, mut spoilt_end) = (self.len / PAGE_LEN, 0);
+        let sealed = layout::blocks(self.seal.len);
         let mut visit = |index, page: &mut [u8]| match open_any(file, codec, index, page) {
             Page::Authentic(len) => Some(layout::start(index) + len as u64),
             Page::Zero => None,
+            // A power cut can leave zeros after the last block, and another copy may still have them.
+            Page::Spoilt
+                if index >= sealed && file.recover(index * PAGE_LEN, page, &is_zero).unwrap_or(false) =>
+            {
+                None
+            }
             Page::Spoilt => {
                 spoilt_end = spoilt_end.max(layout::start(index + 1).min(SIZE_MAX));
                 None

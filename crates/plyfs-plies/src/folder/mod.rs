@@ -226,6 +226,6 @@ impl Ply for FolderPly {
 
     fn vitals(&self) -> Vitals {
         let Folder { is_local, mount, .. } = *self.0.folder;
-        Vitals { is_local, cache: mount.filter(|_| is_local) }
+        Vitals { is_local, cache: mount.filter(|_| is_local), has_copies: false }
     }
 }

@@ -25,7 +25,7 @@ use std::ffi::OsStr;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use plyfs_core::{Access, Errno, Node, Ply, Result, Verifier};
+use plyfs_core::{Access, Errno, Node, Ply, Result, Verifier, Vitals};
 use plyfs_crypto::Key;
 
 pub(crate) use self::admin::Opened;
@@ -35,6 +35,7 @@ use self::fs::{MirrorNode, Nodes};
 use self::gate::Gate;
 use self::keeper::Keeper;
 use self::members::Members;
+use crate::health::{Condition, MemberHealth};
 use crate::watchdog::Lifeline;
 
 /// Where a device keeps what it has seen of each mirror of one volume. It holds nothing secret.
@@ -161,6 +162,16 @@ impl Ply for Mirror {
 
     fn settle(&self) -> Result<()> {
         self.tops.shared.settle()
+    }
+
+    fn vitals(&self) -> Vitals {
+        let members = &self.tops.shared.members;
+        let is_at_hand = |health: &&MemberHealth| {
+            matches!(health.condition, Condition::Current | Condition::Stale | Condition::CatchingUp)
+        };
+        let has_copies = members.health().iter().filter(is_at_hand).count() > 1
+            || members.current().iter().any(|link| link.ply.vitals().has_copies);
+        Vitals { has_copies, ..Vitals::default() }
     }
 }
 

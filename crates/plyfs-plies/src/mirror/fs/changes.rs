@@ -61,6 +61,15 @@ impl Logged {
         }
     }
 
+    /// The record of a new length. Growth explains no loss of bytes, in case the copies at hand had been cut.
+    pub(super) fn set_len(&mut self, len: u64) -> Change {
+        if len <= self.len {
+            return Change::Cut(len);
+        }
+        self.len = len;
+        Change::Write(len, u64::MAX)
+    }
+
     /// The record of a write. One that reaches the last page stands for all that will be appended.
     pub(super) fn write(&mut self, range: Range<u64>) -> Change {
         let is_at_end = range.end.saturating_add(plyfs_core::PAGE as u64) > self.len;

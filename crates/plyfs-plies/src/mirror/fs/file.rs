@@ -11,6 +11,7 @@ use super::MirrorNode;
 use super::changes::Logged;
 use crate::copy::zero;
 use crate::faults::{UNCONCERNED, is_fault, reserved};
+use crate::mirror::Nesting;
 use crate::mirror::changelog::Change;
 use crate::mirror::members::{Answers, Link, is_lacking, no_copy};
 
@@ -243,11 +244,7 @@ impl File for MirrorFile {
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
-        let describe = |logged: &mut Logged| {
-            logged.len = logged.len.max(len);
-            Change::Cut(len)
-        };
-        self.alter(describe, false, |file| file.set_len(len))
+        self.alter(|logged| logged.set_len(len), false, |file| file.set_len(len))
     }
 
     fn punch_hole(&self, offset: u64, len: u64) -> Result<()> {
@@ -261,9 +258,12 @@ impl File for MirrorFile {
         if self.access == Access::Read {
             return Err(Errno::BADF.into());
         }
-        // It changes no byte, so a member that has no room is no worse than the others.
-        let links = self.node.shared.members.current();
-        reserved(links.iter().map(|link| self.file(link)?.allocate(offset, len)))
+        // It changes no byte, so a member that has no room is not left out.
+        let (shared, links) = (&self.node.shared, self.node.shared.members.current());
+        let results: Vec<_> = links.iter().map(|link| self.file(link)?.allocate(offset, len)).collect();
+        // A code would leave the whole mirror out, though it can take the write.
+        let is_enough = shared.setup.nesting == Nesting::UnderCode && results.iter().any(Result::is_ok);
+        if is_enough { Ok(()) } else { reserved(results.into_iter()) }
     }
 
     fn seek(&self, offset: u64, what: Seek) -> Result<Option<u64>> {

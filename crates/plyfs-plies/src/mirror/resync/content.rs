@@ -48,7 +48,7 @@ pub struct Update<'a> {
     pub mark: &'a Mark,
     /// Whether to compare all, and not only what the user has written.
     pub is_whole: bool,
-    /// Whether to do that too where nothing authenticates and the lengths differ, since one may have been cut.
+    /// Whether to do that too where nothing authenticates and the length has changed, since one may have been cut.
     pub is_wary: bool,
     /// Whether the target may lack synced changes where the mark only has doubts.
     pub has_gap: bool,
@@ -136,9 +136,34 @@ impl Update<'_> {
         Ok(!examined.is_damaged)
     }
 
+    /// Whether the target has missed nothing, and has data past the source's end that no change can have put there.
+    /// It then stays as it is, and its length outvotes the source's.
+    fn is_source_cut(&self, target: &dyn File, source_len: u64) -> Result<bool> {
+        let Mark { written, missed, cut, .. } = self.mark;
+        let is_exact = !self.mark.is_in_question() && missed.is_empty() && cut.is_none();
+        let Some(first) = written.first().filter(|_| is_exact) else { return Ok(false) };
+        let (mut at, mut held) = (source_len.next_multiple_of(PAGE_LEN), Pages::new(CHUNK));
+        while let Some(chunk) = next_chunk(&[target], at..at.max(first.start / PAGE_LEN * PAGE_LEN))? {
+            let held = &mut held[..(chunk.end - chunk.start) as usize];
+            if read_padded(target, chunk.start, held).map(|()| !is_zero(held))? {
+                return Ok(true);
+            }
+            at = chunk.end;
+        }
+        Ok(false)
+    }
+
+    fn has_end(&self, len: u64) -> Result<bool> {
+        let last = len.saturating_sub(1) / PAGE_LEN * PAGE_LEN;
+        Ok(self.read(&Examined::default(), last, &mut Pages::new(PAGE), len)? != [Page::Unreadable])
+    }
+
     pub fn apply(&self, target: &dyn File) -> Result<Outcome> {
         let (ours, source_len, target_len) = (self.examine(self.source)?, self.source.len()?, target.len()?);
         let theirs = if target_len > 0 { self.examine(target)? } else { Examined::default() };
+        if ours.judge.is_none() && !ours.is_damaged && self.is_source_cut(target, source_len)? {
+            return Ok(Outcome::Done);
+        }
         let is_same = ours.id.is_some() && ours.id == theirs.id;
         let (mut differs, mark) = (false, self.mark);
         let examined = match (&ours.judge, &theirs.judge) {
@@ -158,7 +183,12 @@ impl Update<'_> {
         if target_len > source_len && (examined.is_damaged || mark.cut.is_none_or(|cut| cut > source_len)) {
             self.hooks.check_steady()?;
         }
-        let is_odd = self.is_wary && examined.judge.is_none() && source_len != target_len;
+        // A ply below can only say that a file has been cut by failing at its end. Its length is then not the user's.
+        if examined.judge.is_none() && source_len != target_len && !self.has_end(source_len)? {
+            return Ok(Outcome::Unreadable);
+        }
+        let has_grown = mark.written.contains(&(ALL.end - 1));
+        let is_odd = self.is_wary && examined.judge.is_none() && (source_len != target_len || has_grown);
         let mut ranges = if self.is_whole || is_odd || target_len == 0 {
             RangeSet::from([ALL])
         } else {
@@ -265,7 +295,13 @@ impl Pass<'_> {
                 _ if wanted == held => {}
                 _ => {
                     let within = |gap: Range<u64>| (gap.start - at) as usize..(gap.end - at) as usize;
-                    if mark.written.gaps(&page_at(at)).map(within).any(|gap| wanted[gap.clone()] != held[gap])
+                    let is_another = mark.is_guessed && self.examined.id.is_none();
+                    if is_another
+                        || mark
+                            .written
+                            .gaps(&page_at(at))
+                            .map(within)
+                            .any(|gap| wanted[gap.clone()] != held[gap])
                     {
                         self.keep(at, held)?;
                     }

@@ -39,6 +39,8 @@ pub struct Mark {
     pub written: RangeSet<u64>,
     /// Those of them in which the member is out of date, so that it must not keep its own even if they are sound.
     pub missed: RangeSet<u64>,
+    /// They may have been written to another file, which has then taken this name.
+    pub is_guessed: bool,
     /// The least that the user has cut the file to.
     pub cut: Option<u64>,
     pub has_times: bool,
@@ -102,6 +104,7 @@ impl Mark {
             (self.has_times || other.has_times, self.has_mode || other.has_mode);
         other.xattrs.iter().for_each(|name| self.add_xattr(name));
         self.doubt = self.doubt.max(other.doubt);
+        self.is_guessed |= other.is_guessed;
         self.add_authors(&other.authors);
     }
 
@@ -288,8 +291,9 @@ impl Marks {
     /// Says within `to` what has been written within `from`.
     pub fn copy_writes(&mut self, from: &Path, to: &Path) {
         let written = self.all.range(from.subtree()).filter(|(_, mark)| !mark.written.is_empty());
-        let written: Vec<_> =
-            written.map(|(path, mark)| (path.moved(from, to), Mark { cut: None, ..mark.clone() })).collect();
+        let written: Vec<_> = written
+            .map(|(path, mark)| (path.moved(from, to), Mark { cut: None, is_guessed: true, ..mark.clone() }))
+            .collect();
         written.iter().for_each(|(path, mark)| self.at(path).inherit(mark));
     }
 }

@@ -209,16 +209,29 @@ impl Resync<'_> {
             }
         };
         self.advance(extent(mark, wanted.attr.size).saturating_sub(hooks.compared.get()), 0)?;
-        let is_out_of_date =
-            is_new || !mark.missed.is_empty() || (mark.doubt.is_some() && self.marks.has_gap);
+        let may_be_another =
+            self.marks.has_gap || mark.pair.is_some() || entry.found.attr.size != wanted.attr.size;
+        let is_out_of_date = is_new || !mark.missed.is_empty() || (mark.doubt.is_some() && may_be_another);
         if outcome == Outcome::Done || !is_out_of_date {
             return Ok(Some(entry.found.node));
         }
         log::warn!("store `{}` goes without a file that the others cannot read", self.target.link.name);
-        entry.found.attr = entry.found.node.attr()?;
-        self.target
-            .discard(path, &entry, &Mark { is_expendable: is_new, ..Mark::default() }, &mut self.marks)
-            .map(|()| None)
+        self.go_without(path, wanted, &entry.found.node, is_new).map(|()| None)
+    }
+
+    /// Takes a file out of the member under all its names, since any that stayed would give old bytes.
+    fn go_without(&mut self, path: &Path, wanted: &Wanted, held: &Arc<dyn Node>, is_new: bool) -> Result<()> {
+        if held.attr()?.links > 1 && wanted.names.is_none() {
+            wanted.node.find_names(wanted.attr.links)?;
+        }
+        let mark = Mark { is_expendable: is_new, ..Mark::default() };
+        for path in wanted.node.places().iter().filter_map(|place| place.path()).chain([path.clone()]) {
+            if let Some(entry) = self.target.find(&path)?.filter(|entry| Arc::ptr_eq(&entry.found.node, held))
+            {
+                self.target.discard(&path, &entry, &mark, &mut self.marks)?;
+            }
+        }
+        Ok(())
     }
 
     fn attributes(
