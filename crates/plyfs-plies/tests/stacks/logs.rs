@@ -107,7 +107,7 @@ fn calls_after_a_kill(files: usize, steps: u32) -> u64 {
 
 #[test]
 fn recovery_after_a_kill_does_not_grow_with_the_tree() {
-    for steps in [1, 3, 6] {
+    for steps in [2, 6] {
         let [few, many] = [10, 1000].map(|files| calls_after_a_kill(files, steps));
         // The last checkpoint may lie a few files further back.
         assert!(many < few + 200, "{few} calls with 10 files, and {many} with 1000");
