@@ -104,7 +104,7 @@ pub const SUITES: &[Suite] = &[
             Each("plyfs", PLAIN, &["write"], 0.8),
             Mean("plyfs-packed", PEERS, 1.5),
             Each("plyfs-album", &["plyfs-packed"], &["write", "read"], 0.5),
-            Mean("plyfs-mirror", GOCRYPTFS, 1.0),
+            Mean("plyfs-mirror", GOCRYPTFS, 1.3),
             Mean("plyfs-erasure", GOCRYPTFS, 1.0),
             Mean("plyfs-split", GOCRYPTFS, 0.5),
             Mean("plyfs-kernel", &["plain-cold"], 0.7),

@@ -5,6 +5,10 @@ use plyfs_testkit::{Layout, Tally, Trial, survive_stack};
 use crate::{shapes, tended};
 
 fn check(text: &str, seeds: u64) -> Tally {
+    check_with(text, seeds, &[])
+}
+
+fn check_with(text: &str, seeds: u64, known_seeds: &'static [u64]) -> Tally {
     let (layout, coded) = (shapes::layout(text), text.contains(['r', 'R', 'x']));
     let trial = Trial {
         mixed_names: coded,
@@ -12,7 +16,7 @@ fn check(text: &str, seeds: u64) -> Tally {
         arbitrary_bytes: coded && !matches!(layout, Layout::Encrypt(_)),
         lives: if layout.has_mirror() { 12 } else { 40 },
         layout,
-        seeds,
+ seeds, known_seeds,
         ..Trial::default()
     };
     println!("PLYFS_STACKS='{text}' runs this stack alone in crash::random_stacks");
@@ -68,6 +72,21 @@ fn mirrors_with_codes() {
         ],
         4,
     );
+}
+
+/// A cut copy grows, moves or cannot be read; a crash's notes were written under another lead; a full store is under a code.
+#[test]
+fn mirrors_in_rare_cases() {
+    let cases: [(&str, &[u64]); 5] = [
+        ("m(.,.)", &[96, 104]),
+        ("m(e(.),e(.))", &[24, 65, 96, 104, 217, 218]),
+        ("e(m(e(.),.))", &[19, 43]),
+        ("e(m(.,.,.))", &[200]),
+        ("e(r(m(.,.),.,.))", &[274]),
+    ];
+    for (text, seeds) in cases {
+        assert!(check_with(text, 0, seeds).power_cuts > 0);
+    }
 }
 
 #[test]

@@ -55,6 +55,8 @@ pub struct Trial {
     pub ignore_syncs: bool,
     /// How many seeds to run, unless `PLYFS_SEEDS` is set.
     pub seeds: u64,
+    /// Further seeds, which have found faults.
+    pub known_seeds: &'static [u64],
     /// How many crashes each has.
     pub lives: usize,
 }
@@ -70,6 +72,7 @@ impl Default for Trial {
             large_files: false,
             ignore_syncs: false,
             seeds: 20,
+known_seeds: &[],
             lives: 40,
         }
     }
@@ -122,7 +125,7 @@ pub fn survive(trial: Trial, build: impl Fn(Vec<Arc<dyn Ply>>, bool) -> Result<A
 /// owners and modes.
 pub fn survive_stack(trial: &Trial, build: impl Fn(Start) -> Result<Box<dyn Stack>>) -> Tally {
     let mut tally = Tally::default();
-    for seed in seeds(trial.seeds) {
+    for seed in seeds(trial.seeds).chain(trial.known_seeds.iter().copied()) {
         tally = perform(seed, &plot::write(trial, seed), || Run::new(trial, seed, &build, tally)).tally;
     }
     tally
