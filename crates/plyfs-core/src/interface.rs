@@ -42,6 +42,8 @@ pub struct Vitals {
     /// Names the cache that holds its unsynced changes. While this stays the same, even a killed process has lost
     /// none that it had finished.
     pub cache: Option<u64>,
+    /// The number of the block device that holds it, if it is local.
+    pub device: Option<u64>,
     /// Whether several copies of it are at hand. They are all this device's, and any of them may answer a call.
     pub has_copies: bool,
 }

@@ -88,6 +88,7 @@ fn open_as(
         pins_unlinked: sys::keeps_unlinked_nodes(&fd)?,
         is_local: sys::is_local(&fd)?,
         mount: sys::mount_identity(&fd),
+        device: rustix::fs::fstat(&fd)?.st_dev,
         is_fuse,
         lacks_xattrs: is_fuse && sys::lacks_xattrs(&fd),
         is_btrfs_store: is_store && sys::is_btrfs(&fd)?,
@@ -130,6 +131,7 @@ struct Folder {
     is_local: bool,
     /// Tells this mount of its file system from every other.
     mount: Option<u64>,
+    device: u64,
     is_fuse: bool,
     lacks_xattrs: bool,
     is_btrfs_store: bool,
@@ -225,7 +227,12 @@ impl Ply for FolderPly {
     }
 
     fn vitals(&self) -> Vitals {
-        let Folder { is_local, mount, .. } = *self.0.folder;
-        Vitals { is_local, cache: mount.filter(|_| is_local), has_copies: false }
+        let Folder { is_local, mount, device, .. } = *self.0.folder;
+        Vitals {
+            is_local,
+            cache: mount.filter(|_| is_local),
+            device: is_local.then_some(device),
+            has_copies: false,
+        }
     }
 }

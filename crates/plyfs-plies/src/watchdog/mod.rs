@@ -5,16 +5,18 @@
 //! A local disk is therefore called directly while calls come in a burst, except for a sync.
 
 mod forward;
+mod pulse;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use plyfs_core::{Errno, Error, File, Node, NodeTable, PAGE, Ply, Result, background};
+use plyfs_core::{Errno, Error, File, Node, NodeTable, PAGE, Ply, Result, Vitals, background};
 
 pub(crate) use self::forward::Watched;
 use self::forward::WatchedNode;
+use self::pulse::Pulse;
 use crate::workers::{self, Pending};
 
 /// A disk that is slower than this, in bytes a second, may be taken for one that hangs.
@@ -94,6 +96,7 @@ struct Watch {
     lifeline: Arc<Lifeline>,
     patience: Duration,
     is_local: bool,
+    pulse: Option<Pulse>,
     /// Asked whether the store is alive, while a call takes long.
     root: Arc<dyn Node>,
     born: Instant,
@@ -116,11 +119,12 @@ fn hung() -> Error {
 impl Watch {
     fn new(store: &dyn Ply, lifeline: Arc<Lifeline>, patience: Duration) -> Arc<Self> {
         let (latest, unsynced, given_up, is_given_up, nodes) = Default::default();
-        let (is_local, root, born) = (store.vitals().is_local, store.root(), Instant::now());
+        let (Vitals { is_local, device, .. }, root, born) = (store.vitals(), store.root(), Instant::now());
         Arc::new(Self {
             lifeline,
             patience,
             is_local,
+            pulse: device.and_then(Pulse::of),
             root,
             born,
             latest,
@@ -170,14 +174,17 @@ impl Watch {
             stuck.returned();
             Err(hung())
         })?;
-        let mut probe = None;
+        let (mut probe, mut beat) = (None, None);
         loop {
             if let Some(result) = pending.within(self.patience / 24) {
                 self.answered(call);
                 return result;
             }
             let earlier = self.given_up.lock().clone();
-            let is_hung = self.is_overdue(call, started) || self.is_silent(started, &mut probe);
+            let has_stopped =
+                self.pulse.as_ref().is_some_and(|pulse| pulse.stillness(&mut beat) > self.patience);
+            let is_hung =
+                has_stopped || self.is_overdue(call, started) || self.is_silent(started, &mut probe);
             let Some(stuck) = earlier.or_else(|| is_hung.then(|| self.lifeline.cut(&hung()))?) else {
                 continue;
             };

@@ -16,7 +16,8 @@ fn check_with(text: &str, seeds: u64, known_seeds: &'static [u64]) -> Tally {
         arbitrary_bytes: coded && !matches!(layout, Layout::Encrypt(_)),
         lives: if layout.has_mirror() { 12 } else { 40 },
         layout,
- seeds, known_seeds,
+        seeds,
+        known_seeds,
         ..Trial::default()
     };
     println!("PLYFS_STACKS='{text}' runs this stack alone in crash::random_stacks");

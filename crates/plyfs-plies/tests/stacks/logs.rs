@@ -229,3 +229,21 @@ fn a_store_with_a_spoilt_state_goes_by_its_other_slot_or_is_left_alone() {
     }
     assert!(healed > 0 && left > 0, "{healed} healed, {left} left alone");
 }
+
+#[test]
+fn a_store_that_was_changed_apart_is_merged_however_long_ago_that_was() {
+    for has_taken_part in [true, false] {
+        let (machine, running) = create(PLAIN);
+        if has_taken_part {
+            running.write("shared", 0, b"both have it");
+        }
+        drop(running);
+        without(&machine, 0, || open(&machine, PLAIN).write("apart", 0, b"the only copy"));
+        without(&machine, 1, || (0..110).for_each(|round| open(&machine, PLAIN).write("f", 0, &[round])));
+        resync(&machine, PLAIN);
+        for store in 0..2 {
+            let contents = alone(&machine, PLAIN, store);
+            assert!(contents.contains_key("/apart"), "has taken part: {has_taken_part}; {contents:?}");
+        }
+    }
+}

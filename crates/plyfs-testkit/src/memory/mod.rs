@@ -129,6 +129,6 @@ impl Ply for MemoryStore {
     }
 
     fn vitals(&self) -> Vitals {
-        Vitals { is_local: true, cache: Some(self.0.lock().disk.power_cuts), has_copies: false }
+        Vitals { is_local: true, cache: Some(self.0.lock().disk.power_cuts), ..Vitals::default() }
     }
 }

@@ -52,3 +52,19 @@ fn status_answers_when_the_only_store_hangs() {
         wake; "$PLYFS" status mnt; "$PLYFS" unmount mnt"#
     ));
 }
+
+/// The disk's image lies on a frozen one, so it takes writes into its cache and finishes none.
+#[test]
+fn a_disk_that_stops_with_much_unsynced() {
+    Scene::empty().script(
+        r#"truncate -s 96M outer; mkfs.ext4 -q outer; mkdir far share; mount -o loop outer far
+        truncate -s 48M far/image; mkfs.ext4 -q far/image; mount -o loop far/image share
+        trap 'fsfreeze -u far 2> /dev/null || true' EXIT
+        make_volume --mirror a share/copy; ply mount vault mnt
+        head -c 20M /dev/urandom > in/big; cp in/big mnt/big; fsfreeze -f far
+        timeout -s KILL 25 dd if=in/big of=mnt/big conv=notrunc,fsync bs=1M count=1
+        status 4 "$PLYFS" status mnt
+        fsfreeze -u far; healthy || healthy || healthy; "$PLYFS" unmount mnt
+        without 'vault a' whole share/copy; umount share"#,
+    );
+}

@@ -109,11 +109,15 @@ impl History {
         match self.eras.iter().find(|era| era.era == point.era) {
             Some(era) => era.generation >= point.generation,
             None => {
-                let settled =
-                    member.and_then(|member| self.presence(member)).map(|presence| presence.settled);
-                (1..=self.floor.min(settled.unwrap_or(u64::MAX))).contains(&point.generation)
+                let settled = |member| self.presence(member).map_or(0, |presence| presence.settled);
+                (1..=self.floor.min(member.map_or(u64::MAX, settled))).contains(&point.generation)
             }
         }
+    }
+
+    /// The same, where a forgotten era counts as one that it has not had.
+    pub fn surely_has(&self, point: Point) -> bool {
+        self.eras.iter().any(|era| era.era == point.era && era.generation >= point.generation)
     }
 
     fn note_era(&mut self, point: Point) {

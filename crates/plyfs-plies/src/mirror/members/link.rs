@@ -33,10 +33,15 @@ impl Identity {
         Arc::new(Self { volume, level, access, stack_key: setup.stack_key.clone(), key: OnceLock::new() })
     }
 
-    pub(super) fn key(&self) -> Result<&Key> {
+    fn state_key(&self) -> Result<&Key> {
         let locked = || Error::new(Errno::NOKEY, "a mirror is not written to while its volume is locked");
-        let stack_key = self.stack_key.get().ok_or_else(locked)?;
-        Ok(self.key.get_or_init(|| stack_key.subkey("mirror")))
+        self.stack_key.get().ok_or_else(locked)
+    }
+
+    /// That of the logs.
+    pub(super) fn key(&self) -> Result<&Key> {
+        let stack_key = self.state_key()?;
+        Ok(self.key.get_or_init(|| stack_key.subkey("mirror log")))
     }
 }
 
@@ -93,7 +98,7 @@ impl Link {
 
     /// Reads a member's state. With none it is missing, never empty: an unmounted disk looks like an empty folder.
     pub(super) fn open(name: &str, ply: Arc<dyn Ply>, identity: Arc<Identity>) -> Result<(Arc<Self>, State)> {
-        let (own, key) = (state::file_name(identity.level), identity.key().ok());
+        let (own, key) = (state::file_name(identity.level), identity.state_key().ok());
         let find = || {
             ply.private(Access::Read).and_then(|private| Ok((private.lookup(own.as_ref())?.node, private)))
         };
@@ -168,7 +173,7 @@ impl Link {
         if own.node.attr()?.links == 0 {
             return Err(Error::new(Errno::NODEV, "its files have been deleted or replaced from outside"));
         }
-        let found = State::read(&*own.file, self.identity.key().ok())?.map(|state| state.sequence);
+        let found = State::read(&*own.file, self.identity.state_key().ok())?.map(|state| state.sequence);
         let is_expected = |sequence: u64| {
             sequence == own.sequence || (own.is_unsure && sequence == own.sequence.wrapping_add(1))
         };
@@ -201,7 +206,7 @@ impl Link {
             ..State::default()
         };
         own.is_unsure = true;
-        state.write(&*own.file, self.identity.key()?)?;
+        state.write(&*own.file, self.identity.state_key()?)?;
         (own.sequence, own.is_unsure) = (sequence, false);
         if own.has_copies && resyncing.is_none() {
             let (private, name) = (self.ply.private(Access::Write)?, state::file_name(*level));

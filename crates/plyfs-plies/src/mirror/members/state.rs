@@ -82,13 +82,14 @@ impl State {
     fn parse(slot: &[u8], key: Option<&Key>) -> Option<Self> {
         let (mut body, _) = Reader::open(MAGIC, slot)?;
         let (bytes, mac) = (body.bytes()?, body.bytes()?.try_into().ok()?);
-        key.is_none_or(|key| key.verifies("state", bytes, mac)).then(|| postcard::from_bytes(bytes).ok())?
+        key.is_none_or(|key| key.verifies("mirror state", bytes, mac))
+            .then(|| postcard::from_bytes(bytes).ok())?
     }
 
     /// Writes it durably, over the older slot.
     pub(super) fn write(&self, file: &dyn File, key: &Key) -> Result<()> {
         let bytes = postcard::to_allocvec(self).expect("a vector takes any length");
-        let frame = Writer::new(MAGIC).bytes(&bytes).bytes(&key.mac("state", &bytes)).finish();
+        let frame = Writer::new(MAGIC).bytes(&bytes).bytes(&key.mac("mirror state", &bytes)).finish();
         file.write_at(SLOTS[(self.sequence % 2) as usize], &frame)?;
         file.sync(false)
     }

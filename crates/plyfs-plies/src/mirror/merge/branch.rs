@@ -64,7 +64,7 @@ impl Branch {
             match change {
                 Change::Author(Author { points, id }) => {
                     (authors, given_id) = (points, id);
-                    authors.retain(|&point| !other.has(point, None));
+                    authors.retain(|&point| !other.surely_has(point));
                 }
                 Change::Move(moved) if path.is_within(stage) && !moved.to.is_within(stage) => {
                     branch.create(&moved.to, given_id.unwrap_or(moved.id), &authors);

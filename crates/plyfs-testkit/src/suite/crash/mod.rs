@@ -72,7 +72,7 @@ impl Default for Trial {
             large_files: false,
             ignore_syncs: false,
             seeds: 20,
-known_seeds: &[],
+            known_seeds: &[],
             lives: 40,
         }
     }
