@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rangemap::RangeSet;
 
-use super::{Change, History, Path, Record, Segment};
+use super::{Author, Change, History, Path, Record, Segment};
 
 /// With more segments than this, two are joined though a member may stand between them.
 const SEGMENTS_MAX: usize = 24;
@@ -39,7 +39,7 @@ pub(super) fn without_repeats(mut records: Vec<Record>) -> Vec<Record> {
         match change {
             Change::Create(_) | Change::Remove => forget(path),
             Change::Move(moved) => [path, &moved.to].into_iter().for_each(forget),
-            Change::Author(author) => is_merging = !author.points.is_empty(),
+            Change::Author(author) => is_merging = *author != Author::default(),
             // Which line has made a change matters to a later merge.
             _ if is_merging => {}
             &Change::Write(start, end) if start < end => {

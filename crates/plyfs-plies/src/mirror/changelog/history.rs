@@ -165,6 +165,26 @@ impl History {
         self.absences.extend(news);
     }
 
+    /// Notes how far a member that has returned has seen the others get. It may have passed segments on to them, and
+    /// those must not be joined to later ones.
+    pub fn hear(&mut self, other: &Self) {
+        let head = self.head().generation;
+        for heard in &other.members {
+            let presence = self.presence_mut(heard.member);
+            presence.took_part = presence.took_part.max(heard.took_part.min(head));
+        }
+    }
+
+    /// Notes that `other` has left this line after its first `shared` segments. The members that went with it have
+    /// given up what they had of the rest.
+    pub fn hear_of_fork(&mut self, other: &Self, shared: usize) {
+        let generation = other.segments[..shared].last().map_or(other.base.0, |last| last.point).generation;
+        for heard in other.members.iter().filter(|heard| heard.took_part > generation) {
+            let presence = self.presence_mut(heard.member);
+            presence.settled = presence.settled.min(generation);
+        }
+    }
+
     /// Gives up the oldest segment. A member that still needs it has to be compared whole.
     pub fn drop_oldest(&mut self) {
         let oldest = self.segments.remove(0);

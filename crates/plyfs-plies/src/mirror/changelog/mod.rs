@@ -8,6 +8,7 @@
 //!    member lacks that segment, and so is stale.
 //! 3. A segment is closed only after every current member has synced. Its log goes once all members have it.
 
+mod author;
 mod compact;
 mod covers;
 mod files;
@@ -25,12 +26,13 @@ use std::time::Instant;
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use plyfs_core::Result;
 
+pub(super) use self::author::{Author, Authorship, Kin, Lineage, OWN, Rival, add_points};
 pub use self::covers::EXACT_RECORDS;
 pub(super) use self::files::{Log, LogFiles, directory_name};
 pub(super) use self::history::{History, Point, Segment};
 pub(super) use self::path::{Path, Top};
 pub(super) use self::record::{
-    Author, Change, How, Move, Record, Scope, authored, reliable, resolve, unfinished_move,
+    Change, How, Move, Record, Scope, authored, reliable, resolve, unfinished_move,
 };
 pub(super) use self::seen::Seen;
 pub(super) use self::writer::Subject;

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use plyfs_crypto::Key;
 use serde::{Deserialize, Serialize};
 
-use super::{Path, Point};
+use super::{Author, Path, Point};
 
 const TAG_LEN: usize = 16;
 
@@ -48,21 +48,12 @@ pub enum Change {
     Gap,
     /// Whose changes the records that follow are.
     Author(Author),
-}
-
-/// A merge makes changes that another line has made first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Author {
-    /// A member that has all of these has the changes. With none, they are the segment's own.
-    pub points: Vec<Point>,
-    /// The id of any entry that is made.
-    pub id: Option<u64>,
-}
-
-impl Author {
-    pub fn of(point: Point) -> Record {
-        Record::bare(Change::Author(Self { points: vec![point], id: None }))
-    }
+    /// The entry stands for the author's, and has its changes, though a merge has had nothing to do for that.
+    Merged,
+    /// The same for a directory that the author has deleted and made anew. It stands for the new one only.
+    Renewed,
+    /// The author has made and deleted the entry with this id, which this line never had.
+    Gone(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,10 +125,8 @@ pub fn reliable(records: Vec<Record>, is_lossy: bool) -> Vec<Record> {
 /// The same records, with `point` named as the author of those that are its segment's own.
 pub fn authored(mut records: Vec<Record>, point: Point) -> Vec<Record> {
     for record in &mut records {
-        if let Change::Author(author) = &mut record.change
-            && author.points.is_empty()
-        {
-            author.points.push(point);
+        if let Change::Author(author) = &mut record.change {
+            author.sign(point);
         }
     }
     records.splice(..0, (!records.is_empty()).then(|| Author::of(point)));

@@ -176,6 +176,7 @@ impl Writer {
         for Record { path, change } in records {
             let (is_name, other) = match change {
                 Change::Moved(_) | Change::Refused(_) | Change::Checkpoint => continue,
+                Change::Merged | Change::Renewed | Change::Gone(_) => continue,
                 Change::Move(moved) => (true, Some(&moved.to)),
                 Change::Bequeath(heir) => (false, Some(heir)),
                 change => (matches!(change, Change::Create(_) | Change::Remove), None),

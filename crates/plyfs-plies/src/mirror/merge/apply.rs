@@ -3,7 +3,6 @@
 //! No step loses anything, and the log says whose change each is. So a merge that is cut short is simply made again.
 //! An entry whose name is taken gets a conflict name at first, and its own in the end if that has become free.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
@@ -14,15 +13,17 @@ use plyfs_core::{Access, Errno, Kind, Node, Rename, Result, downcast};
 use super::names::{conflict_name, is_conflict_of};
 use super::plan::{Item, Ours, Plan};
 use super::stage::{Stage, is_same, merge_attributes};
-use crate::copy::{copy_all_attributes, make_like};
+use crate::copy::{copy_all_attributes, copy_attr};
 use crate::faults::if_supported;
 use crate::mirror::Tops;
-use crate::mirror::changelog::{Author, Path};
+use crate::mirror::changelog::{Author, Change, Path, Record, Subject};
 use crate::mirror::fs::{MirrorNode, address};
 use crate::mirror::resync::{name_of, remove_if_empty};
 
 /// What becomes of the other side's version of something that is not a directory.
 enum Action {
+    /// This side has the same.
+    Agree,
     /// This staged copy takes the place of this side's file.
     Replace(OsString),
     /// The file has several names, and is edited where it is.
@@ -65,7 +66,7 @@ fn address_of(node: &Arc<MirrorNode>) -> usize {
 
 impl<'a> Merge<'a> {
     pub fn new(tops: &'a Tops, plan: &'a Plan, stage: &'a Stage<'a>) -> Self {
-        let moving = |item: &'a Item| item.ours.as_ref().filter(|ours| item.is_moved && !ours.is_moved);
+        let moving = |item: &'a Item| item.ours.as_ref().filter(|_| item.is_moved);
         let leaving = plan.items.values().filter_map(moving).map(|ours| address_of(&ours.node)).collect();
         let removed = plan.removals.iter().map(|(ours, _)| address_of(&ours.node)).collect();
         let (directories, met, waiting) = Default::default();
@@ -83,6 +84,16 @@ impl<'a> Merge<'a> {
         self.tops.shared.log.set_author(author);
     }
 
+    /// Logs what only a merge with a third member needs to know.
+    fn tell(&self, author: Author, path: Option<Path>, change: Change) -> Result<()> {
+        let (shared, Some(path)) = (&self.tops.shared, path) else { return Ok(()) };
+        if shared.members.tags().len() <= 2 {
+            return Ok(());
+        }
+        self.act_for(author);
+        shared.log.record(&[Record::new(path, change)], Subject::default())
+    }
+
     fn run_steps(&mut self) -> Result<usize> {
         let (plan, mut actions) = (self.plan, BTreeMap::new());
         for (path, item) in plan.items.iter().filter(|(_, item)| item.theirs.attr.kind != Kind::Directory) {
@@ -94,8 +105,15 @@ impl<'a> Merge<'a> {
             self.tops.shared.keeper.go_on()?;
             self.carry_out(path, item, actions.remove(path))?;
         }
+        for (id, authors) in &plan.gone {
+            self.tell(
+                Author { points: authors.clone(), lineage: None },
+                Some(Path::default()),
+                Change::Gone(*id),
+            )?;
+        }
         for (Ours { parent, name, node, .. }, authors) in &plan.removals {
-            self.act_for(Author { points: authors.clone(), id: None });
+            self.act_for(Author { points: authors.clone(), lineage: None });
             let is_it = |found: &Arc<MirrorNode>| {
                 Arc::ptr_eq(found, node) && self.removed.contains(&address_of(node))
             };
@@ -120,9 +138,8 @@ impl<'a> Merge<'a> {
         }
         self.met.extend(is_linked.then_some((key, None)));
         match &item.ours {
-            Some(ours) if !item.mark.is_edited() || is_same(&*item.theirs.node, &*ours.node)? => {
-                return Ok(None);
-            }
+            Some(_) if !item.mark.is_edited() => return Ok(None),
+            Some(ours) if is_same(&*item.theirs.node, &*ours.node)? => return Ok(Some(Action::Agree)),
             // On a copy first, also to find out whether it can be done.
             Some(ours) if !ours.is_edited() && ours.node.kind == Kind::File => match self
                 .stage
@@ -149,14 +166,17 @@ impl<'a> Merge<'a> {
         };
         let Some(ours) = &item.ours else {
             return match action {
-                Some(Action::Add(name)) => self.place(path, item, &staged(name)),
+                Some(Action::Add(name)) => self.place(path, item.author_of_new(), &staged(name)),
                 None if item.is_wanted && item.theirs.attr.kind == Kind::Directory => {
                     self.directory(path).map(drop)
                 }
                 _ => Ok(()),
             };
         };
-        self.act_for(item.author(false));
+        if let Some(author) = item.author_of_agreed(ours, matches!(action, Some(Action::Agree))) {
+            self.tell(author, ours.parent.path().map(|path| path.child(&ours.name)), Change::Merged)?;
+        }
+        self.act_for(item.author());
         let mut copy = None;
         match action {
             Some(Action::Replace(name)) => {
@@ -167,21 +187,26 @@ impl<'a> Merge<'a> {
                 merge_attributes(item, ours, &*ours.node, true)?;
             }
             Some(Action::Add(name)) => copy = Some(staged(name)),
-            None => merge_attributes(item, ours, &*ours.node, false)?,
+            Some(Action::Agree) | None => merge_attributes(item, ours, &*ours.node, false)?,
         }
         if item.is_link {
             // A new name goes with the version that was given it.
             let link = |to: &dyn Node, new: &OsStr| to.link(new, &*ours.node).map(drop);
-            return self.place(path, item, copy.as_ref().map_or(&link as Put<'_>, |copy| copy));
+            return match copy {
+                Some(copy) => self.place(path, item.author_of_conflict(ours), &copy),
+                None => self.place(path, item.author_of_new(), &link),
+            };
         }
         let (parent, name) = self.follow_move(path, item, ours)?;
-        copy.map_or(Ok(()), |copy| self.place_at(parent, &name, item.author(true), true, &copy))
+        copy.map_or(Ok(()), |copy| self.place_at(parent, &name, item.author_of_conflict(ours), true, &copy))
     }
 
     /// Moves this side's entry as the other side has, unless this side has too. Gives the place that it wants.
     fn follow_move(&mut self, path: &Path, item: &Item, ours: &Ours) -> Result<(Arc<MirrorNode>, OsString)> {
         let (own, wanted) = ((ours.parent.clone(), ours.name.clone()), name_of(path));
-        let is_waiting = is_conflict_of(&ours.name, wanted) && (item.is_moved || item.mark.is_created);
+        let is_placed = !ours.mark.authors.placed.is_empty();
+        let is_waiting =
+            is_conflict_of(&ours.name, wanted) && (item.is_moved || item.mark.is_created || is_placed);
         if ours.is_moved || !(item.is_moved || is_waiting) {
             return Ok(own);
         }
@@ -191,7 +216,7 @@ impl<'a> Merge<'a> {
             true if ours.name == wanted => {}
             // A merge that was cut short has left it there.
             true if is_waiting => {
-                let (name, author, is_copy) = (ours.name.clone(), item.author(false), item.mark.is_created);
+                let (name, author, is_copy) = (ours.name.clone(), item.author(), item.mark.is_created);
                 self.waiting.push(Waiting {
                     parent: parent.clone(),
                     name,
@@ -200,11 +225,14 @@ impl<'a> Merge<'a> {
                     author,
                 });
             }
-            _ if !item.is_moved || parent.is_within(&ours.node) => return Ok(own),
+            _ if !item.is_moved => return Ok(own),
+            _ if parent.is_within(&ours.node) => {
+                return self.tell(item.author_of_refusal(), ours.node.path(), Change::Merged).map(|()| own);
+            }
             _ => {
                 let rename =
                     |to: &dyn Node, new: &OsStr| ours.parent.rename(&ours.name, to, new, Rename::NoReplace);
-                self.place_at(parent.clone(), wanted, item.author(false), false, &rename)?;
+                self.place_at(parent.clone(), wanted, item.author(), false, &rename)?;
             }
         }
         Ok((parent, wanted.into()))
@@ -239,30 +267,41 @@ impl<'a> Merge<'a> {
         item: &Item,
     ) -> Result<Arc<MirrorNode>> {
         let (theirs, held) = (&item.theirs, parent.child(name)?.map(|(node, _)| node));
-        if let Some(held) =
-            held.filter(|held| held.kind == Kind::Directory && !self.leaving.contains(&address_of(held)))
-        {
-            // The other side has deleted it, and made another.
-            if self.removed.remove(&address_of(&held)) {
-                self.act_for(item.author(false));
+        let is_waiting = self.waiting.iter().any(|one| Arc::ptr_eq(&one.parent, &parent) && one.name == name);
+        let stays = |held: &Arc<MirrorNode>| !is_waiting && !self.leaving.contains(&address_of(held));
+        if let Some(held) = held.filter(|held| held.kind == Kind::Directory && stays(held)) {
+            // Then the other side has deleted it, and made another.
+            let is_renewed = self.removed.remove(&address_of(&held));
+            let mut is_emptied = is_renewed;
+            for entry in if is_renewed { held.list()? } else { Vec::new() } {
+                let is_going = |node| self.removed.contains(&node) || self.leaving.contains(&node);
+                is_emptied &= held.child(&entry.name)?.is_none_or(|(node, _)| is_going(address_of(&node)));
+            }
+            self.tell(
+                item.author_of_new(),
+                held.path(),
+                if is_emptied { Change::Renewed } else { Change::Merged },
+            )?;
+            if is_renewed {
+                self.act_for(Author { lineage: None, ..item.author() });
                 held.list_xattrs()?.iter().try_for_each(|name| if_supported(held.remove_xattr(name)))?;
                 copy_all_attributes(&*theirs.node, &theirs.attr, &*held)?;
             }
             return Ok(held);
         }
-        let made = Cell::new(None);
-        self.place_at(parent, name, item.author(false), false, &|to, new| {
-            let node = make_like(&*theirs.node, &theirs.attr, to, new)?.node;
-            made.set(Some(downcast::<MirrorNode>(&*node)?.arc()));
-            copy_all_attributes(&*theirs.node, &theirs.attr, &*node)
-        })?;
-        Ok(made.take().ok_or(Errno::STALE)?)
+        let (stage, (staged, node)) = (self.stage, self.stage.copy_directory(item)?);
+        let rename = |to: &dyn Node, new: &OsStr| stage.directory.rename(&staged, to, new, Rename::NoReplace);
+        self.place_at(parent, name, item.author_of_new(), false, &rename)?;
+        if theirs.attr.mode & 0o200 == 0 {
+            copy_attr(&theirs.attr, &*node)?;
+        }
+        Ok(downcast::<MirrorNode>(&*node)?.arc())
     }
 
     /// Has `put` make a copy or a link for the other side's at `path`.
-    fn place(&mut self, path: &Path, item: &Item, put: Put<'_>) -> Result<()> {
+    fn place(&mut self, path: &Path, author: Author, put: Put<'_>) -> Result<()> {
         let parent = self.directory(&path.parent().unwrap_or_default())?;
-        self.place_at(parent, name_of(path), item.author(false), true, put)
+        self.place_at(parent, name_of(path), author, true, put)
     }
 
     fn place_at(

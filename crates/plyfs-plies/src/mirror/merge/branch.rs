@@ -6,11 +6,13 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::mirror::changelog::{Author, Change, History, How, Move, Path, Point, Record};
-use crate::mirror::resync::{Marks, Role, doubt_move, follow};
+use crate::mirror::changelog::{
+    Author, Authorship, Change, History, How, Kin, Lineage, Move, Path, Point, Record, Rival, add_points,
+};
+use crate::mirror::resync::{Mark, Marks, Role, doubt_move, follow};
 
 /// Tells an entry from all others, on both sides.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Id {
     /// Where it was when the two parted.
     Base(Path),
@@ -18,26 +20,58 @@ pub enum Id {
     Made(u64),
 }
 
-impl Id {
-    /// That of a conflict copy of this entry.
-    pub fn of_conflict(&self) -> u64 {
-        match self {
-            Self::Base(path) => path.checksum(),
-            Self::Made(id) => !id,
-        }
-    }
-}
-
 #[derive(Clone, Default)]
 pub struct Name {
     /// `None` where nothing is known to be.
     pub id: Option<Id>,
-    /// The entry that it was made a link of.
+    /// Another name of the same file: that which it was made a link of, or which has gone.
     pub link_of: Option<Id>,
+    /// The entries that have become one with it.
+    pub aliases: Vec<Id>,
+    /// Whether it has been moved to a place that the other side may have it in.
+    has_known_move: bool,
+    /// Where a directory was when the two parted, if it has another id since.
+    renews: Option<Path>,
+    /// The file that it is a conflict copy of, if the other side has the copy's version of that.
+    stands_for: Option<Id>,
+}
+
+impl Name {
+    fn of(id: Id) -> Self {
+        Self { id: Some(id), ..Self::default() }
+    }
+
+    /// Where what is in it was when the two parted.
+    fn origin(&self) -> Option<&Path> {
+        if let Some(Id::Base(origin)) = &self.id { Some(origin) } else { self.renews.as_ref() }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &Id> {
+        self.id.iter().chain(&self.aliases)
+    }
 }
 
 /// Who has made a change that the other side lacks. There is nobody if that has it.
 pub type Authors = Vec<Point>;
+
+/// An [`Author`], less all that the other side has.
+#[derive(Default)]
+struct News {
+    all: Authors,
+    by: Authorship,
+    lineage: Option<Box<Lineage>>,
+}
+
+impl News {
+    fn new(Author { points: mut all, mut lineage }: Author, other: &History) -> Self {
+        let mut by = lineage.as_ref().map_or_else(|| Authorship::of(&all), |lineage| lineage.by.clone());
+        let rival = lineage.as_mut().and_then(|lineage| lineage.rival.as_mut());
+        for list in by.lists().into_iter().chain([&mut all]).chain(rival.map(|rival| &mut rival.content)) {
+            list.retain(|&point| !other.surely_has(point));
+        }
+        Self { all, by, lineage }
+    }
+}
 
 #[derive(Default)]
 pub struct Branch {
@@ -48,10 +82,16 @@ pub struct Branch {
     /// The entries that it has tried to delete, and whose names have not been used again.
     pub removing: BTreeMap<Path, Authors>,
     /// Those whose names have.
-    pub removed: Vec<(Id, Authors)>,
+    pub removed: HashMap<Id, Authors>,
+    /// All that has been deleted at each path, in order, with what had been done to it.
+    graves: HashMap<Path, Vec<(Option<Id>, Mark)>>,
+    /// The last grave of each entry, and its place in that order.
+    buried: HashMap<Id, (Path, usize)>,
     /// Where the entries are now that have moved, been made, or been made as links.
     moved: BTreeMap<Path, Path>,
-    made: HashMap<u64, Vec<Path>>,
+    made: HashMap<u64, Path>,
+    aliases: HashMap<Id, Path>,
+    stand_ins: HashMap<Id, Path>,
     links: Vec<(Id, Path)>,
     ever_made: HashSet<u64>,
 }
@@ -59,31 +99,41 @@ pub struct Branch {
 impl Branch {
     /// Nothing within `stage` is the user's.
     pub fn new(records: Vec<Record>, other: &History, stage: &Path) -> Self {
-        let (mut branch, mut authors, mut given_id) = (Self::default(), Authors::new(), None);
+        let (mut branch, mut news) = (Self::default(), News::default());
         for Record { path, change } in records {
             match change {
-                Change::Author(Author { points, id }) => {
-                    (authors, given_id) = (points, id);
-                    authors.retain(|&point| !other.surely_has(point));
-                }
+                Change::Author(author) => news = News::new(author, other),
                 Change::Move(moved) if path.is_within(stage) && !moved.to.is_within(stage) => {
-                    branch.create(&moved.to, given_id.unwrap_or(moved.id), &authors);
+                    branch.create(&moved.to, moved.id, &news);
                 }
                 _ if path.is_within(stage) => {}
-                Change::Move(moved) => branch.follow(&path, &moved, given_id.unwrap_or(moved.id), &authors),
-                Change::Create(id) => branch.create(&path, given_id.unwrap_or(id), &authors),
-                Change::Remove => _ = branch.removing.insert(path, authors.clone()),
-                Change::Bequeath(heir) => branch.marks.pass_on(&path, &heir),
-                change => branch.note(&path, &change, &authors),
+                Change::Move(moved) => branch.follow(&path, &moved, &news),
+                Change::Create(id) => branch.create(&path, id, &news),
+                Change::Remove => {
+                    branch.bury(&path);
+                    branch.removing.insert(path, news.all.clone());
+                }
+                Change::Gone(id) => {
+                    branch.ever_made.insert(id);
+                    branch.removed.insert(Id::Made(id), news.all.clone());
+                }
+                Change::Merged => branch.unite(&path, &news),
+                Change::Renewed => {
+                    branch.retire(&path, &news);
+                    branch.unite(&path, &news);
+                }
+                Change::Bequeath(heir) => branch.bequeath(&path, heir),
+                change => branch.note(&path, &change, &news),
             }
         }
-        for (path, Name { id, link_of }) in &branch.names {
-            match id {
-                Some(Id::Base(origin)) => _ = branch.moved.insert(origin.clone(), path.clone()),
-                Some(Id::Made(id)) => branch.made.entry(*id).or_default().push(path.clone()),
-                None => {}
+        for (path, name) in &branch.names {
+            branch.aliases.extend(name.aliases.iter().map(|alias| (alias.clone(), path.clone())));
+            branch.moved.extend(name.origin().map(|origin| (origin.clone(), path.clone())));
+            if let Some(Id::Made(id)) = name.id {
+                branch.made.insert(id, path.clone());
             }
-            branch.links.extend(link_of.clone().map(|file| (file, path.clone())));
+            branch.stand_ins.extend(name.stands_for.clone().map(|file| (file, path.clone())));
+            branch.links.extend(name.link_of.clone().map(|file| (file, path.clone())));
         }
         branch
     }
@@ -92,43 +142,62 @@ impl Branch {
         let id = match path.ancestors().find_map(|above| Some((self.names.get(&above)?, above))) {
             None => Some(Id::Base(path.clone())),
             Some((name, above)) if above == *path => return name.clone(),
-            Some((Name { id: Some(Id::Base(origin)), .. }, above)) => {
-                Some(Id::Base(path.moved(&above, origin)))
-            }
-            Some(_) => None,
+            Some((name, above)) => name.origin().map(|origin| Id::Base(path.moved(&above, origin))),
         };
-        Name { id, link_of: None }
+        Name { id, ..Name::default() }
     }
 
-    /// Whether the other side lacks a move of the entry at `path` itself, and not just of its directory.
-    pub fn is_moved(&self, path: &Path) -> bool {
-        let Some((parent, name)) =
-            path.split().filter(|_| self.marks.get(path).is_some_and(|mark| mark.is_moved))
-        else {
-            return false;
-        };
-        !matches!((self.name(&parent).id, self.name(path).id), (Some(Id::Base(above)), Some(Id::Base(origin))) if above.child(name) == origin)
+    /// Who has changed the entry at `path`. A move that has led back to where the other side has it is no move.
+    pub fn mark(&self, path: &Path) -> Mark {
+        let (mut mark, name) = (self.marks.effective(path), self.name(path));
+        if let (Some((parent, last)), Some(Id::Base(origin))) = (path.split(), name.id)
+            && !name.has_known_move
+            && matches!(self.name(&parent).id, Some(Id::Base(above)) if above.child(last) == origin)
+        {
+            let moved = std::mem::take(&mut mark.authors.moved);
+            add_points(&mut mark.authors.placed, &moved);
+        }
+        mark
     }
 
-    /// Where the entries with this id are now, unless their names have been used again.
-    pub fn places(&self, id: &Id) -> Vec<Path> {
-        match id {
-            Id::Made(id) => self.made.get(id).cloned().unwrap_or_default(),
+    /// Where the entry with this id is now, unless its name has been used again.
+    pub fn place(&self, id: &Id) -> Option<Path> {
+        self.aliases.get(id).cloned().or_else(|| match id {
+            Id::Made(id) => self.made.get(id).cloned(),
             Id::Base(origin) => {
                 let moved =
                     origin.ancestors().find_map(|above| Some(origin.moved(&above, self.moved.get(&above)?)));
                 Some(moved.unwrap_or_else(|| origin.clone()))
                     .filter(|now| self.name(now).id.as_ref() == Some(id))
-                    .into_iter()
-                    .collect()
             }
-        }
+        })
+    }
+
+    /// Where a conflict copy is that has the other side's version of a file with several names.
+    pub fn stand_in(&self, id: &Id) -> Option<Path> {
+        self.stand_ins.get(id).cloned()
     }
 
     /// Whether this side has had the entry, and has tried to delete it.
     pub fn has_deleted(&self, id: &Id) -> bool {
+        self.removed.contains_key(id)
+            || (self.has_had(id) && self.place(id).is_none_or(|now| self.removing.contains_key(&now)))
+    }
+
+    pub fn has_had(&self, id: &Id) -> bool {
         !matches!(id, Id::Made(id) if !self.ever_made.contains(id))
-            && self.places(id).iter().all(|now| self.removing.contains_key(now))
+    }
+
+    /// How this side's log names an entry that it does not hold.
+    pub fn kin(&self, id: &Id) -> Kin {
+        let grave =
+            self.buried.get(id).map(|(path, index)| (path.clone(), self.graves[path].len() - 1 - index));
+        Kin { id: if let Id::Made(id) = id { *id } else { rand::random() }, grave }
+    }
+
+    /// Whether this side has deleted a version of the file that the other side lacks.
+    pub fn has_buried_edit(&self, id: &Id) -> bool {
+        self.buried.get(id).is_some_and(|(path, index)| self.graves[path][*index].1.is_edited())
     }
 
     /// The new names that it has given to a file.
@@ -136,54 +205,200 @@ impl Branch {
         self.links.iter().filter(move |(file, _)| file == id).map(|(_, path)| path)
     }
 
-    fn note(&mut self, path: &Path, change: &Change, authors: &Authors) {
-        if !authors.is_empty() {
-            self.marks.note(path, change, Role::Missed);
-            let marked = if *change == Change::Gap { Path::tops().into() } else { vec![path.clone()] };
-            marked.iter().for_each(|path| self.marks.at(path).add_authors(authors));
+    fn bequeath(&mut self, path: &Path, heir: Path) {
+        self.marks.pass_on(path, &heir);
+        let (file, name) = (self.name(path), self.name(&heir));
+        self.names.insert(heir, Name { link_of: name.link_of.or(file.id), ..name });
+    }
+
+    fn bury(&mut self, path: &Path) {
+        let (name, mark) = (self.name(path), self.marks.effective(path));
+        let graves = self.graves.entry(path.clone()).or_default();
+        self.buried.extend(name.ids().map(|id| (id.clone(), (path.clone(), graves.len()))));
+        graves.push((name.id, mark));
+    }
+
+    /// The entry that `kin` names, and what this side had done to it if it has deleted it.
+    fn identify(&self, kin: &Kin) -> (Id, Mark) {
+        match kin.grave.as_ref().and_then(|(path, later)| self.graves.get(path)?.iter().nth_back(*later)) {
+            Some((Some(id), mark)) => (id.clone(), mark.clone()),
+            _ => (Id::Made(kin.id), Mark::default()),
         }
     }
 
-    fn create(&mut self, path: &Path, id: u64, authors: &Authors) {
+    /// Takes back the deletion of an entry, since a merge has kept it.
+    fn revive(&mut self, id: &Id) {
+        let grave = self.buried.remove(id).map(|(path, _)| path);
+        let is_it = |path: &&Path| self.name(path).ids().any(|held| held == id);
+        // Its directory may have moved since.
+        let now = grave.and_then(|grave| {
+            let unmoved = Some(&grave).filter(|grave| self.removing.contains_key(*grave));
+            unmoved.into_iter().chain(self.removing.keys()).find(is_it).cloned()
+        });
+        now.iter().for_each(|path| self.vacate(path, None));
+        self.removed.remove(id);
+        if let Id::Made(id) = id {
+            self.ever_made.insert(*id);
+        }
+    }
+
+    fn note(&mut self, path: &Path, change: &Change, News { all, by, .. }: &News) {
+        let (authors, mut noted) = (Authorship::of(all), Authorship::default());
+        match change {
+            Change::Write(..) | Change::Cut(..) => noted.content.clone_from(&by.content),
+            Change::Mode => noted.mode.clone_from(&by.mode),
+            Change::Xattr(_) => noted.xattrs.clone_from(&by.xattrs),
+            Change::Times => noted.mode.clone_from(all),
+            _ => noted = authors,
+        }
+        if noted != Authorship::default() {
+            self.marks.note(path, change, Role::Missed);
+            if *change != Change::Gap {
+                self.marks.at(path).authors.inherit(&noted);
+            }
+        } else if *change == Change::Mode && !all.is_empty() {
+            // One record stands for a change of both mode and times.
+            self.marks.note(path, &Change::Times, Role::Missed);
+        }
+    }
+
+    /// Notes that `authors` have left a file such that none of the other side's bytes can be taken for its own.
+    fn rewrite(&mut self, path: &Path, authors: &Authors) {
+        if !authors.is_empty() {
+            self.marks.note(path, &Change::Cut(0), Role::Missed);
+            add_points(&mut self.marks.at(path).authors.content, authors);
+        }
+    }
+
+    fn note_move(&mut self, path: &Path, by: &Authorship) {
+        if !by.moved.is_empty() || !by.placed.is_empty() {
+            let authors = &mut self.marks.at(path).authors;
+            add_points(&mut authors.moved, &by.moved);
+            add_points(&mut authors.placed, &by.placed);
+        }
+    }
+
+    fn note_made(&mut self, path: &Path, authors: &Authors) {
+        if !authors.is_empty() {
+            let mark = self.marks.at(path);
+            mark.is_created = true;
+            add_points(&mut mark.authors.made, authors);
+            self.marks.add_parent(path);
+        }
+    }
+
+    /// Notes all that the other line has done to the entry, but for making it.
+    fn note_lineage(&mut self, path: &Path, lineage: &Lineage, news: &News) {
+        self.note_move(path, &news.by);
+        self.rewrite(path, &news.by.content);
+        if !news.by.mode.is_empty() {
+            self.note(path, &Change::Mode, news);
+        }
+        lineage.xattrs.iter().for_each(|name| self.note(path, &Change::Xattr(name.clone()), news));
+    }
+
+    fn create(&mut self, path: &Path, id: u64, news: &News) {
         self.vacate(path, None);
-        self.names.insert(path.clone(), Name { id: Some(Id::Made(id)), link_of: None });
-        self.ever_made.insert(id);
-        self.note(path, &Change::Create(id), authors);
+        let Some(lineage) = &news.lineage else {
+            self.names.insert(path.clone(), Name::of(Id::Made(id)));
+            self.ever_made.insert(id);
+            self.note_made(path, &news.all);
+            return self.rewrite(path, &news.all);
+        };
+        let ((id, own), file) =
+            (self.identify(&lineage.entry), lineage.link_of.as_ref().map(|kin| self.identify(kin)));
+        self.revive(&id);
+        for past in [&own].into_iter().chain(file.as_ref().map(|(_, mark)| mark)) {
+            if lineage.by.content.is_empty() && past.authors != Authorship::default() {
+                self.marks.at(path).inherit(past);
+            }
+        }
+        self.names.insert(path.clone(), Name { link_of: file.map(|(id, _)| id), ..Name::of(id) });
+        self.note_made(path, &news.by.made);
+        self.note_lineage(path, lineage, news);
+        lineage.rival.iter().for_each(|rival| self.part_from(rival, path, news));
+    }
+
+    /// The other side may have either version of a file that a merge has made a conflict `copy` of, or an earlier one.
+    fn part_from(&mut self, rival: &Rival, copy: &Path, news: &News) {
+        self.rewrite(&rival.path, &rival.content);
+        if !news.by.content.is_empty() || rival.content.is_empty() {
+            return;
+        }
+        if rival.is_linked {
+            let (file, name) = (self.name(&rival.path).id, self.name(copy));
+            self.names
+                .insert(copy.clone(), Name { stands_for: file.filter(|_| name.link_of.is_none()), ..name });
+        } else {
+            // What it has is the copy, so the version that has kept the name is new to it.
+            let names = [copy, &rival.path].map(|path| self.name(path));
+            self.names.extend([rival.path.clone(), copy.clone()].into_iter().zip(names));
+            self.note_made(&rival.path, &rival.content);
+            self.marks.at(copy).is_created = false;
+        }
+    }
+
+    /// Leaves a directory with no id, as if it had been deleted.
+    fn retire(&mut self, path: &Path, news: &News) {
+        let name = self.name(path);
+        self.bury(path);
+        self.removed.extend(name.ids().map(|id| (id.clone(), news.all.clone())));
+        self.names.insert(path.clone(), Name { renews: name.origin().cloned(), ..Name::default() });
+    }
+
+    fn unite(&mut self, path: &Path, news: &News) {
+        let Some(lineage) = &news.lineage else { return };
+        // Otherwise the entry is the author's already.
+        if !lineage.by.made.is_empty() {
+            let (mut name, (id, _)) = (self.name(path), self.identify(&lineage.entry));
+            if name.ids().all(|held| *held != id) {
+                self.revive(&id);
+                match name.id {
+                    Some(_) => name.aliases.push(id),
+                    None => name.id = Some(id),
+                }
+                self.names.insert(path.clone(), name);
+                self.note_made(path, &news.by.made);
+            }
+        }
+        self.note_lineage(path, lineage, news);
     }
 
     /// Readies `path` for something new. What was there has been deleted if a record has said so, or is `replaced`.
     fn vacate(&mut self, path: &Path, replaced: Option<&Authors>) {
+        replaced.iter().for_each(|_| self.bury(path));
         let replaced = replaced.map(|authors| (path.clone(), authors.clone()));
         for (gone, authors) in take_within(&mut self.removing, path).into_iter().chain(replaced) {
-            self.removed.extend(self.name(&gone).id.map(|id| (id, authors)));
+            self.removed.extend(self.name(&gone).ids().map(|id| (id.clone(), authors.clone())));
         }
         take_within(&mut self.names, path);
         self.names.insert(path.clone(), Name::default());
         self.marks.take_within(path);
     }
 
-    fn follow(&mut self, from: &Path, moved: &Move, id: u64, authors: &Authors) {
+    fn follow(&mut self, from: &Path, moved: &Move, news: &News) {
         let Move { to, how, .. } = moved;
         let ends = [(from, to), (to, from)].into_iter().take(1 + usize::from(*how == How::Exchange));
         if !moved.is_sure {
-            if !authors.is_empty() {
+            if !news.all.is_empty() {
                 doubt_move(&mut self.marks, from, moved);
-                [from, to].iter().for_each(|end| self.marks.at(end).add_authors(authors));
             }
             return;
         }
         // It is still there, so any deletion has failed.
         ends.clone().for_each(|(from, _)| _ = self.removing.remove(from));
         if *how != How::Exchange {
-            self.vacate(to, (*how == How::Replace).then_some(authors));
+            self.vacate(to, (*how == How::Replace).then_some(&news.all));
         }
         follow(&mut self.marks, (from, to), *how);
         if *how == How::Link {
+            let id =
+                news.lineage.as_ref().map_or(Id::Made(moved.id), |lineage| self.identify(&lineage.entry).0);
             let file = self.name(from);
-            self.names.insert(to.clone(), Name { id: Some(Id::Made(id)), link_of: file.link_of.or(file.id) });
-            self.ever_made.insert(id);
-            self.marks.at(to).is_created = !authors.is_empty();
-            return self.marks.at(to).add_authors(authors);
+            self.revive(&id);
+            self.names.insert(to.clone(), Name { link_of: file.link_of.or(file.id), ..Name::of(id) });
+            news.lineage.iter().for_each(|_| self.note_move(to, &news.by));
+            return self.note_made(to, &news.by.made);
         }
         let named: Vec<_> = ends.map(|(from, to)| (from, to, self.name(from))).collect();
         let take = |(from, to, name)| {
@@ -194,9 +409,9 @@ impl Branch {
         for (from, to, name, within, removing) in taken {
             self.names.extend(within.into_iter().map(|(path, name)| (path.moved(from, to), name)));
             self.removing.extend(removing.into_iter().map(|(path, authors)| (path.moved(from, to), authors)));
-            self.names.insert(to.clone(), name);
-            self.marks.at(to).is_moved |= !authors.is_empty();
-            self.marks.at(to).add_authors(authors);
+            let has_known_move = name.has_known_move || news.all.is_empty();
+            self.names.insert(to.clone(), Name { has_known_move, ..name });
+            self.note_move(to, &news.by);
         }
     }
 }

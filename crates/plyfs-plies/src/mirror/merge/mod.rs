@@ -38,7 +38,19 @@ impl Tops {
         merged: &mut Option<usize>,
     ) -> Result<()> {
         let members = &self.shared.members;
-        if state.is_within(&self.shared.log.history(), members.current()[0].tag) {
+        self.shared.log.amend(|history| history.hear(&state.history));
+        let is_within = || state.is_within(&self.shared.log.history(), members.current()[0].tag);
+        if may && state.resyncing.is_some() && !is_within() {
+            // No log says what a half copied member holds, but the one that it was copied from has all its changes.
+            for other in members.health().into_iter().filter(|other| other.name != link.name) {
+                if let Some((other, state)) = self.reconnect(&other.name)?
+                    && state.resyncing.is_none()
+                {
+                    self.merge(&other, &state, may, merged)?;
+                }
+            }
+        }
+        if is_within() {
             return Ok(());
         }
         match self.take_changes(link, state, may) {
@@ -64,6 +76,7 @@ impl Tops {
         // Of a member that is half copied, no log says what it holds.
         let fork = Fork::find(&history, &state.history)
             .filter(|_| state.resyncing.is_none() && state.forks.is_empty());
+        fork.inspect(|fork| shared.log.amend(|history| history.hear_of_fork(&state.history, fork.theirs)));
         // By an author that neither side has.
         let unknown =
             || Ok(vec![Author::of(Point { era: rand::random(), generation: u64::MAX }), Record::gap()]);

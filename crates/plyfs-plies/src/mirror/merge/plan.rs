@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use plyfs_core::litter::is_litter;
 use plyfs_core::{Attr, DirEntry, Found, Kind, Node, Result, downcast};
 
 use super::branch::{Authors, Branch, Id, Name};
 use super::stage;
-use crate::mirror::changelog::{Author, Change, Path, Scope, Top};
+use crate::mirror::changelog::{
+    Author, Authorship, Change, Kin, Lineage, OWN, Path, Rival, Scope, Top, add_points,
+};
 use crate::mirror::fs::{MirrorNode, address};
 use crate::mirror::members::Link;
 use crate::mirror::resync::{Cursor, Entry, Mark, name_of, top_of};
@@ -38,10 +40,16 @@ impl Ours {
 /// An entry of the other side that has changed, or lies on the way to one.
 pub struct Item {
     pub theirs: Found,
-    pub id: Option<Id>,
+    /// How this side's log is to name it, and the file that it was made a link of.
+    kin: Kin,
+    link_of: Option<Kin>,
+    /// Whether this side has deleted it.
+    is_deleted: bool,
+    /// Whether it is a link to a file that this side has deleted with no edit that the other lacks.
+    is_in_grave: bool,
     pub mark: Mark,
     pub ours: Option<Ours>,
-    /// Whether the other side has moved it, or made it as another name of `ours`.
+    /// Whether `ours` is to follow a move of the other side, or that has made it as another name of `ours`.
     pub is_moved: bool,
     pub is_link: bool,
     /// Whether this side should have it even if the other has not edited it: it is new, or this side has lost it.
@@ -57,14 +65,73 @@ impl Item {
         written.chain(doubt.map(|_| 0).or(*cut).map(Change::Cut)).chain(attributes).collect()
     }
 
-    /// Whose changes the merge makes for it. What it makes is this entry, or else a conflict copy of it.
-    pub fn author(&self, is_conflict: bool) -> Author {
-        let id = match &self.id {
-            Some(Id::Made(id)) if !is_conflict => Some(*id),
-            id => id.as_ref().map(Id::of_conflict),
-        };
-        Author { points: self.mark.authors.clone(), id }
+    fn lineage(&self) -> Lineage {
+        let mut by = self.mark.authors.clone();
+        // No log says who has done what.
+        if self.mark.doubt.is_some() {
+            by.inherit(&Authorship::of(&[OWN]));
+        }
+        let (entry, link_of, xattrs) = (self.kin.clone(), self.link_of.clone(), self.mark.xattrs.clone());
+        Lineage { by, entry, link_of, xattrs, rival: None }
     }
+
+    /// Whose changes the merge makes to this side's entry.
+    pub fn author(&self) -> Author {
+        author_of(self.lineage())
+    }
+
+    /// The same for what this side's entry has without any change.
+    pub fn author_of_agreed(&self, ours: &Ours, is_same: bool) -> Option<Author> {
+        let Authorship { moved, placed, content, mode, .. } = self.lineage().by;
+        let only = |points, has_won: bool| if has_won { points } else { Vec::new() };
+        let (moved, placed) = (only(moved, self.is_moved), only(placed, self.is_moved));
+        let (content, mode) = (only(content, is_same), only(mode, !ours.mark.has_mode));
+        let by = Authorship { moved, placed, content, mode, ..Authorship::default() };
+        (by != Authorship::default() && self.mark.doubt.is_none())
+            .then(|| author_of(Lineage { by, ..self.lineage() }))
+    }
+
+    /// That of the merge's own decision to leave this side's entry where it is.
+    pub fn author_of_refusal(&self) -> Author {
+        author_of(Lineage { by: Authorship { placed: vec![OWN], ..Authorship::default() }, ..self.lineage() })
+    }
+
+    /// Whose changes are in an entry that the merge makes.
+    pub fn author_of_new(&self) -> Author {
+        let mut lineage = self.lineage();
+        let is_copy = self.ours.is_none() && !self.is_in_grave;
+        let by = &mut lineage.by;
+        if by.made.is_empty() || self.is_deleted {
+            (by.made, by.placed) = (vec![OWN], vec![OWN]);
+        }
+        if by.content.is_empty() && is_copy {
+            by.content.push(OWN);
+        }
+        author_of(lineage)
+    }
+
+    /// The same for the other side's version of a file that both have edited. It may come as a new name.
+    pub fn author_of_conflict(&self, ours: &Ours) -> Author {
+        let mut lineage = self.lineage();
+        if !self.is_link {
+            (lineage.entry, lineage.link_of) = (Kin { id: rand::random(), grave: None }, None);
+            (lineage.by.made, lineage.by.placed) = (vec![OWN], vec![OWN]);
+        }
+        let content = Some(ours.mark.authors.content.clone()).filter(|content| !content.is_empty());
+        lineage.rival = ours.node.path().map(|path| Rival {
+            path,
+            content: content.unwrap_or_else(|| vec![OWN]),
+            is_linked: self.is_link || ours.attr.links > 1 || self.theirs.attr.links > 1,
+        });
+        author_of(lineage)
+    }
+}
+
+fn author_of(mut lineage: Lineage) -> Author {
+    let mut points = Vec::new();
+    lineage.by.lists().into_iter().for_each(|list| add_points(&mut points, list));
+    points.retain(|&point| point != OWN);
+    Author { points, lineage: Some(lineage.into()) }
 }
 
 pub struct Plan {
@@ -72,6 +139,8 @@ pub struct Plan {
     pub items: BTreeMap<Path, Item>,
     /// What the other side has deleted, the deepest first.
     pub removals: Vec<(Ours, Authors)>,
+    /// The ids of what it has deleted and this side never had. A third side may have it.
+    pub gone: Vec<(u64, Authors)>,
 }
 
 /// The other side's files that have several names, by their addresses.
@@ -105,25 +174,28 @@ impl<'a> Planner<'a> {
         };
         let (parent, node) =
             (downcast::<MirrorNode>(&*parent)?.arc(), downcast::<MirrorNode>(&*found.node)?.arc());
-        let mut mark = self.ours.marks.effective(path);
+        let mut mark = self.ours.mark(path);
         if node.kind != Kind::Directory && found.attr.links > 1 {
             node.find_names(found.attr.links)?;
             let names = node.places().into_iter().filter_map(|place| place.path());
             names.for_each(|name| mark.inherit(&self.ours.marks.effective(&name)));
         }
-        let (name, is_moved) = (name_of(path).into(), self.ours.is_moved(path));
+        let (name, is_moved) = (name_of(path).into(), !mark.authors.moved.is_empty());
         Ok(Some(Ours { parent, name, node, attr: found.attr, mark, is_moved }))
     }
 
-    fn find_all_ours(&self, id: &Id) -> Result<Vec<Ours>> {
-        self.ours.places(id).iter().filter_map(|path| self.find_ours(path).transpose()).collect()
+    /// This side's entries for one of the other's. The first may be a copy that an earlier merge has made.
+    fn find_all_ours(&self, id: &Id) -> Result<Vec<(Path, Ours)>> {
+        let (stand_in, mut all) = (self.ours.stand_in(id), Vec::new());
+        for path in stand_in.iter().cloned().chain(self.ours.place(id)) {
+            let is_it = |ours: &Ours| stand_in.as_ref() != Some(&path) || !ours.is_edited();
+            all.extend(self.find_ours(&path)?.filter(is_it).map(|ours| (path, ours)));
+        }
+        Ok(all)
     }
 
-    /// What this side has of an entry of the other's. That may be a copy that an earlier merge has made.
     fn counterpart(&self, id: &Id, kind: Kind) -> Result<Option<Ours>> {
-        let copies = self.find_all_ours(&Id::Made(id.of_conflict()))?.into_iter();
-        let (edited, mut all): (Vec<_>, Vec<_>) = copies.partition(Ours::is_edited);
-        all.extend(self.find_all_ours(id)?.into_iter().chain(edited));
+        let mut all: Vec<_> = self.find_all_ours(id)?.into_iter().map(|(_, ours)| ours).collect();
         if all.is_empty() {
             // A link and then a deletion are a move.
             for name in self.ours.links_to(id) {
@@ -159,12 +231,17 @@ impl<'a> Planner<'a> {
     }
 
     fn item(&self, path: &Path, theirs: Found) -> Result<Item> {
-        let (mut mark, Name { id, link_of }, kind) =
-            (self.theirs.marks.effective(path), self.theirs.name(path), theirs.attr.kind);
+        let (mut mark, name, kind) = (self.theirs.mark(path), self.theirs.name(path), theirs.attr.kind);
+        let Name { id, link_of, .. } = name.clone();
         let find = |id: &Option<Id>| id.as_ref().map_or(Ok(None), |id| self.counterpart(id, kind));
         let (mut ours, is_deleted) = (find(&id)?, id.as_ref().is_some_and(|id| self.ours.has_deleted(id)));
+        for alias in &name.aliases {
+            ours = if ours.is_some() { ours } else { self.counterpart(alias, kind)? };
+        }
         let has_name = ours.is_some();
         ours = if has_name { ours } else { find(&link_of)? };
+        // Each side has deleted one of its names, and the edit needs one.
+        let is_orphan = ours.is_some() && link_of.as_ref().is_some_and(|file| self.theirs.has_deleted(file));
         if kind != Kind::Directory && theirs.attr.links > 1 {
             // What was done under one name was done to the file, which this side may have under another.
             for name in self.their_names(&theirs)? {
@@ -172,10 +249,23 @@ impl<'a> Planner<'a> {
                 ours = if ours.is_some() { ours } else { find(&self.theirs.name(name).id)? };
             }
         }
-        let is_moved = self.theirs.is_moved(path);
-        let is_wanted = !has_name && !is_deleted && (mark.is_created || is_moved || mark.doubt.is_some());
+        let is_moved = !mark.authors.moved.is_empty();
+        let is_wanted = !has_name
+            && if is_deleted {
+                is_orphan && mark.is_edited()
+            } else {
+                mark.is_created || is_moved || mark.doubt.is_some()
+            };
         let is_link = is_wanted && ours.is_some();
-        Ok(Item { theirs, id, mark, ours, is_moved: is_moved && has_name, is_link, is_wanted })
+        let is_placed = |mark: &Mark| !mark.authors.placed.is_empty();
+        let is_moved = ours.as_ref().is_some_and(|ours| {
+            has_name && !ours.is_moved && (is_moved || (is_placed(&mark) && !is_placed(&ours.mark)))
+        });
+        let kin = id.as_ref().map_or_else(|| Kin { id: rand::random(), grave: None }, |id| self.ours.kin(id));
+        let has_buried_edit = link_of.as_ref().is_some_and(|file| self.ours.has_buried_edit(file));
+        let link_of = link_of.map(|file| self.ours.kin(&file));
+        let is_in_grave = !has_buried_edit && link_of.as_ref().is_some_and(|file| file.grave.is_some());
+        Ok(Item { theirs, kin, link_of, is_deleted, is_in_grave, mark, ours, is_moved, is_link, is_wanted })
     }
 
     /// The entries of one of the other side's directories that are in doubt.
@@ -194,25 +284,42 @@ impl<'a> Planner<'a> {
         Ok(entries)
     }
 
-    fn removals(&self) -> Result<Vec<(Ours, Authors)>> {
+    /// What the other side has deleted, unknown to this one.
+    fn deletions(&self) -> Result<HashMap<Id, Authors>> {
         let mut removed = self.theirs.removed.clone();
         for (path, authors) in &self.theirs.removing {
             if self.find_theirs(path)?.is_none() {
-                removed.extend(self.theirs.name(path).id.map(|id| (id, authors.clone())));
+                removed.extend(self.theirs.name(path).ids().map(|id| (id.clone(), authors.clone())));
             }
         }
+        removed.retain(|_, authors| !authors.is_empty());
+        Ok(removed)
+    }
+
+    fn removals(
+        &self,
+        deletions: &HashMap<Id, Authors>,
+        items: &BTreeMap<Path, Item>,
+    ) -> Result<Vec<(Ours, Authors)>> {
         let (mut removals, mut counts) = (BTreeMap::new(), HashMap::<_, u32>::default());
-        for (id, authors) in removed.into_iter().filter(|(_, authors)| !authors.is_empty()) {
-            for ours in
-                self.find_all_ours(&id)?.into_iter().chain(self.find_all_ours(&Id::Made(id.of_conflict()))?)
-            {
-                removals
-                    .extend(ours.parent.path().map(|path| (path.child(&ours.name), (ours, authors.clone()))));
+        for (id, authors) in deletions {
+            for (path, ours) in self.find_all_ours(id)? {
+                // A directory that stands for several stays for one that the other side has not seen.
+                let name = self.ours.name(&path);
+                if name.aliases.is_empty() || name.ids().all(|id| self.theirs.has_had(id)) {
+                    removals.insert(path, (ours, authors.clone()));
+                }
             }
         }
         // An edit beats a deletion, unless the file lives on under another name.
         removals.values().for_each(|(ours, _)| *counts.entry(Arc::as_ptr(&ours.node)).or_default() += 1);
-        let is_last = |ours: &Ours| counts[&Arc::as_ptr(&ours.node)] >= ours.attr.links;
+        let links = items.values().filter(|item| item.is_link && !item.mark.is_edited());
+        let linked: HashSet<_> =
+            links.filter_map(|item| Some(Arc::as_ptr(&item.ours.as_ref()?.node))).collect();
+        let is_last = |ours: &Ours| {
+            let node = Arc::as_ptr(&ours.node);
+            counts[&node] >= ours.attr.links && !linked.contains(&node)
+        };
         removals
             .retain(|_, (ours, _)| ours.node.kind == Kind::Directory || !(ours.is_edited() && is_last(ours)));
         Ok(removals.into_values().rev().collect())
@@ -234,6 +341,11 @@ impl<'a> Planner<'a> {
             );
             items.insert(path, item);
         }
-        Ok(Plan { items, removals: self.removals()? })
+        let deletions = self.deletions()?;
+        let removals = self.removals(&deletions, &items)?;
+        let unknown = deletions.into_iter().filter(|(id, _)| !self.ours.has_had(id));
+        let mut gone: Vec<_> = unknown.map(|(id, authors)| (self.ours.kin(&id).id, authors)).collect();
+        gone.sort_by_key(|(id, _)| *id);
+        Ok(Plan { items, removals, gone })
     }
 }

@@ -50,12 +50,19 @@ impl<'a> Stage<'a> {
     /// Empties what an earlier merge has left.
     pub fn new(tops: &'a Tops, verifier: Option<&'a dyn Verifier>) -> Result<Self> {
         let directory = tree::subdirectory(&*tops.private, directory_name(tops), Access::Write)?;
-        directory.list()?.iter().try_for_each(|entry| directory.unlink(&entry.name))?;
-        Ok(Self { tops, verifier, directory, count: Cell::new(0) })
+        let stage = Self { tops, verifier, directory, count: Cell::new(0) };
+        stage.empty().map(|()| stage)
+    }
+
+    fn empty(&self) -> Result<()> {
+        self.directory.list()?.iter().try_for_each(|entry| match entry.kind {
+            Kind::Directory => self.directory.rmdir(&entry.name),
+            _ => self.directory.unlink(&entry.name),
+        })
     }
 
     pub fn remove(self) -> Result<()> {
-        self.directory.list()?.iter().try_for_each(|entry| self.directory.unlink(&entry.name))?;
+        self.empty()?;
         self.tops.private.rmdir(&directory_name(self.tops))
     }
 
@@ -67,6 +74,14 @@ impl<'a> Stage<'a> {
     pub fn link(&self, node: &dyn Node) -> Result<OsString> {
         let name = self.name();
         self.directory.link(&name, node).map(|_| name)
+    }
+
+    /// An empty copy of the other side's directory. Its owner may write to it, which a move takes.
+    pub fn copy_directory(&self, item: &Item) -> Result<(OsString, Arc<dyn Node>)> {
+        let (name, theirs) = (self.name(), &item.theirs);
+        let attr = Attr { mode: theirs.attr.mode | 0o200, ..theirs.attr };
+        let node = make_like(&*theirs.node, &attr, &*self.directory, &name)?.node;
+        copy_all_attributes(&*theirs.node, &attr, &*node).map(|()| (name, node))
     }
 
     fn update(&self, item: &Item, mark: &Mark, file: &dyn File) -> Result<Outcome> {

@@ -5,7 +5,7 @@ use std::ops::{Bound, Range};
 
 use rangemap::RangeSet;
 
-use crate::mirror::changelog::{Change, Path, Point, Scope};
+use crate::mirror::changelog::{Authorship, Change, Path, Scope};
 
 pub const ALL: Range<u64> = 0..u64::MAX;
 
@@ -46,9 +46,8 @@ pub struct Mark {
     pub has_times: bool,
     pub has_mode: bool,
     pub xattrs: Vec<Vec<u8>>,
-    /// For a merge: whether the entry itself has been moved, and whose changes all these are.
-    pub is_moved: bool,
-    pub authors: Vec<Point>,
+    /// For a merge: whose changes all these are.
+    pub authors: Authorship,
 }
 
 impl Mark {
@@ -67,15 +66,6 @@ impl Mark {
 
     pub fn is_edited(&self) -> bool {
         self.doubt.is_some() || !self.written.is_empty()
-    }
-
-    pub fn add_authors(&mut self, authors: &[Point]) {
-        for author in authors {
-            match self.authors.iter_mut().find(|known| known.era == author.era) {
-                Some(known) => known.generation = known.generation.max(author.generation),
-                None => self.authors.push(*author),
-            }
-        }
     }
 
     fn write(&mut self, range: Range<u64>, role: Role) {
@@ -105,7 +95,7 @@ impl Mark {
         other.xattrs.iter().for_each(|name| self.add_xattr(name));
         self.doubt = self.doubt.max(other.doubt);
         self.is_guessed |= other.is_guessed;
-        self.add_authors(&other.authors);
+        self.authors.inherit(&other.authors);
     }
 
     /// The same, and what `other` says of the name.
@@ -276,6 +266,9 @@ impl Marks {
                 | Change::Refused(_)
                 | Change::Cover(_)
                 | Change::Author(_)
+                | Change::Merged
+                | Change::Renewed
+                | Change::Gone(_)
                 | Change::Checkpoint,
                 _,
             ) => {}

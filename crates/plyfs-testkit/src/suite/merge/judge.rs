@@ -226,6 +226,15 @@ impl<'a> Meeting<'a> {
         links.all(|link| self.sides.iter().any(|side| has_removed(side, link.place)))
     }
 
+    /// Whether another file has the same bytes under the same name, so that the two have become one.
+    fn has_twin(&self, version @ (id, hash): Version) -> bool {
+        let mut links = self.entries(id).filter(|entry| entry.version() == Some(version));
+        links.all(|link| {
+            let is_same = |other: &Entry| other.kind == link.kind && other.hash == hash;
+            self.merged.0.iter().any(|other| is_same(other) && other.place == self.place(link))
+        })
+    }
+
     fn judge_versions(&self) {
         let kept = self.merged.versions();
         let held: Vec<_> = self.sides.iter().map(|side| side.view.versions()).collect();
@@ -238,14 +247,16 @@ impl<'a> Meeting<'a> {
             let mut droppers =
                 sides().filter(|(side, held)| side.seen.contains(&version) && !held.contains(&version));
             let name = format!("node {id} #{:03x}", hash & 0xfff);
-            if !kept.contains(&version) && droppers.clone().count() == 0 && !self.has_lost_each_name(version)
-            {
+            let is_kept = kept.contains(&version) || self.has_twin(version);
+            if !is_kept && droppers.clone().count() == 0 && !self.has_lost_each_name(version) {
                 self.fail("a version was lost", &name);
             }
             let is_defended = |dropper: &Side| {
-                let counts = |&aspect: &Aspect| {
-                    aspect != Aspect::Name || !dropper.view.has(id) || self.is_ambiguous(id)
-                };
+                // A third side may have deleted what it has, and then a new name has only the old version to keep.
+                let lives_on = dropper.view.has(id)
+                    && (!self.is_deleted(id)
+                        || dropper.view.entries(id).any(|own| kept.contains(&(id, own.hash))));
+                let counts = |&aspect: &Aspect| aspect != Aspect::Name || !lives_on || self.is_ambiguous(id);
                 let defends = |aspect| holders().any(|holder| self.has_news(holder, dropper, aspect, id));
                 ASPECTS.into_iter().filter(counts).any(defends)
             };
@@ -269,7 +280,8 @@ impl<'a> Meeting<'a> {
             self.fail("a directory was lost", format!("node {id}"));
         }
         let is_empty = self.merged.0.iter().all(|inside| inside.place.0 != id);
-        if self.merged.has(id) && self.is_deleted(id) && is_empty && !self.is_in_use(id) {
+        let is_twin = self.aliases.values().any(|&twin| twin == id);
+        if self.merged.has(id) && self.is_deleted(id) && is_empty && !is_twin && !self.is_in_use(id) {
             self.fail("a directory came back", format!("node {id}"));
         }
     }
