@@ -26,6 +26,6 @@ pub use proxy::{Fault, Proxy};
 pub use seeds::{noise, seeds};
 pub use servers::{Seaweed, Webdav};
 pub use suite::crash::{Layout, Tally, Trial, survive, survive_stack};
-pub use suite::merge::{Merges, merge};
+pub use suite::merge::{Merges, merge, merge_seeds};
 pub use suite::stack::{Stack, Start};
 pub use suite::{conform, conform_with_seeds};

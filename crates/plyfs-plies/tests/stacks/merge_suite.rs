@@ -1,6 +1,6 @@
 //! Mirrors through the merge suite.
 
-use plyfs_testkit::merge;
+use plyfs_testkit::{merge, merge_seeds};
 
 use crate::{shapes, tended};
 
@@ -13,5 +13,24 @@ fn stores_that_were_changed_apart() {
         let tally = merge(shapes::stores(&text), 6, |start| tended::open(&text, start));
         println!("{tally:?}");
         assert!(tally.live > 0 && tally.kills > 0 && tally.conflicts > 0 && tally.clean > 0);
+    }
+}
+
+/// In these seeds the outcome depends on what an earlier merge has done, which the first few seldom reach.
+#[test]
+fn a_third_store_meets_two_that_have_merged() {
+    let cases: [(&str, &[u64]); 7] = [
+        ("a version that a merge has kept", &[15, 32, 255, 287, 297]),
+        ("a merge that is killed", &[47, 89]),
+        ("directories that are deleted or become one", &[59, 115, 186, 235, 265, 291]),
+        ("a rename after one that both know", &[57, 139]),
+        ("links and edits", &[77, 91, 196]),
+        ("changes that a store has at second hand", &[188, 201, 239, 267]),
+        ("a store that has followed another line", &[123, 197]),
+    ];
+    for (case, seeds) in cases {
+        println!("{case}");
+        let tally = merge_seeds(3, seeds.iter().copied(), |start| tended::open("m(.,.,.)", start));
+        assert!(tally.merges > 0);
     }
 }

@@ -48,8 +48,17 @@ enum Step {
 ///
 /// The stack must keep the owner that a node is created with, and put the word `conflict` in a conflict copy's name.
 pub fn merge(stores: usize, count: u64, build: impl Fn(Start) -> Result<Box<dyn Stack>>) -> Merges {
+    merge_seeds(stores, seeds(count), build)
+}
+
+/// The same, with just these seeds.
+pub fn merge_seeds(
+    stores: usize,
+    seeds: impl IntoIterator<Item = u64>,
+    build: impl Fn(Start) -> Result<Box<dyn Stack>>,
+) -> Merges {
     let mut tally = Merges::default();
-    for seed in seeds(count) {
+    for seed in seeds {
         tally = perform(seed, &plot(stores, seed), || Run::new(stores, seed, &build, tally)).tally;
     }
     tally
