@@ -25,6 +25,7 @@ pub struct Authorship {
     pub content: Vec<Point>,
     pub mode: Vec<Point>,
     pub xattrs: Vec<Point>,
+    pub times: Vec<Point>,
 }
 
 /// The entry of the other line that the changes are made for.
@@ -80,7 +81,7 @@ impl Authorship {
         Self { placed: Vec::new(), ..all }
     }
 
-    pub fn lists(&mut self) -> [&mut Vec<Point>; 6] {
+    pub fn lists(&mut self) -> [&mut Vec<Point>; 7] {
         [
             &mut self.made,
             &mut self.moved,
@@ -88,6 +89,7 @@ impl Authorship {
             &mut self.content,
             &mut self.mode,
             &mut self.xattrs,
+            &mut self.times,
         ]
     }
 
@@ -96,6 +98,7 @@ impl Authorship {
         add_points(&mut self.content, &other.content);
         add_points(&mut self.mode, &other.mode);
         add_points(&mut self.xattrs, &other.xattrs);
+        add_points(&mut self.times, &other.times);
     }
 }
 

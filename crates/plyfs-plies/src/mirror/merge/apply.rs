@@ -174,7 +174,7 @@ impl<'a> Merge<'a> {
             };
         };
         if let Some(author) = item.author_of_agreed(ours, matches!(action, Some(Action::Agree))) {
-            self.tell(author, ours.parent.path().map(|path| path.child(&ours.name)), Change::Merged)?;
+            self.tell(author, ours.path(), Change::Merged)?;
         }
         self.act_for(item.author());
         let mut copy = None;

@@ -248,7 +248,7 @@ impl Branch {
             Change::Write(..) | Change::Cut(..) => noted.content.clone_from(&by.content),
             Change::Mode => noted.mode.clone_from(&by.mode),
             Change::Xattr(_) => noted.xattrs.clone_from(&by.xattrs),
-            Change::Times => noted.mode.clone_from(all),
+            Change::Times => noted.times.clone_from(all),
             _ => noted = authors,
         }
         if noted != Authorship::default() {
@@ -259,6 +259,7 @@ impl Branch {
         } else if *change == Change::Mode && !all.is_empty() {
             // One record stands for a change of both mode and times.
             self.marks.note(path, &Change::Times, Role::Missed);
+            add_points(&mut self.marks.at(path).authors.times, all);
         }
     }
 

@@ -32,6 +32,14 @@ pub struct Ours {
 }
 
 impl Ours {
+    /// Where it is now. A file may have other names too, and a top has no name.
+    pub fn path(&self) -> Option<Path> {
+        match self.node.kind {
+            Kind::Directory => self.node.path(),
+            _ => self.parent.path().map(|path| path.child(&self.name)),
+        }
+    }
+
     pub fn is_edited(&self) -> bool {
         self.mark.is_edited() || self.node.is_open_for_writing()
     }
