@@ -45,7 +45,7 @@ impl Gaps {
         let mut from = range.start;
         let before =
             move |held: Range<u64>| std::mem::replace(&mut from, held.end).max(range.start)..held.start;
-        held.chain([range.end..range.end]).map(before).filter(|part| !part.is_empty())
+        held.chain(std::iter::once(range.end..range.end)).map(before).filter(|part| !part.is_empty())
     }
 
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<u64>> {

@@ -117,8 +117,8 @@ impl Mirror {
     pub(crate) fn health(&self) -> Vec<MemberHealth> {
         let (shared, deadline) = (&self.tops.shared, Instant::now() + PROBE_WAIT);
         let mut probes = Vec::new();
-        for link in shared.members.current().iter().filter(|link| link.begin_probe()).cloned() {
-            let members = shared.members.clone();
+        for link in shared.members.current().iter().filter(|link| link.begin_probe()) {
+            let (members, link) = (shared.members.clone(), link.clone());
             let probe = move || {
                 members.suspect(&link);
                 link.end_probe();

@@ -190,7 +190,8 @@ impl Resync<'_> {
 
     /// Adds up what there is to compare. It is only shown, so entries that move meanwhile do not matter.
     fn estimate(&self) -> Result<u64> {
-        let (mut total, mut pending, mut tree): (u64, Vec<(Arc<dyn Node>, Scope)>, _) = (0, Vec::new(), None);
+        let (mut total, mut tree) = (0u64, None);
+        let mut pending: Vec<(Arc<dyn Node>, Scope)> = Vec::new();
         for (path, mark) in self.marks.iter().filter(|(_, mark)| mark.has_content()) {
             self.go_on()?;
             if tree.is_some_and(|tree| path.is_within(tree)) {

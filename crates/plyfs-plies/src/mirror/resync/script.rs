@@ -73,7 +73,8 @@ impl Script {
         let (theirs, links) = (&state.history, shared.members.current());
         if state.released.is_some() && state.resyncing.is_none() && ours.base.0.generation == 0 {
             let is_accused = accuses(ours, links[0].tag, theirs, link.tag);
-            if !is_accused && !(ours.base == theirs.base && theirs.segments.is_empty()) {
+            let is_at_base = ours.base == theirs.base && theirs.segments.is_empty();
+            if !is_accused && !is_at_base {
                 return Self::of_released_crash(shared, ours);
             }
         }

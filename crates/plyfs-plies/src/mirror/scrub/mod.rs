@@ -136,7 +136,7 @@ impl Scrub<'_> {
             if let count @ 1.. = link.quarantine().count()? {
                 let (name, level) = (&link.name, self.node.shared.setup.level);
                 let problem =
-                    format!("store `{name}` has {count} entries in its quarantine, `aside-{level}`");
+                    format!("store `{name}` has entries in its quarantine, `aside-{level}`: {count}");
                 self.findings.push(Finding::notice(problem));
             }
         }
