@@ -33,6 +33,6 @@ fn a_third_store_meets_two_that_have_merged() {
         let tally = merge_seeds(3, seeds.iter().copied(), |start| tended::open("m(.,.,.)", start));
         assert!(tally.merges > 0);
     }
-    // Encryption sets times as it writes, also those of the root.
-    assert!(merge_seeds(3, [1, 87], |start| tended::open("e(m(.,.,.))", start)).merges > 0);
+    // Encryption sets times as it writes, also those of the root, and a conflict copy keeps its file's id.
+    assert!(merge_seeds(3, [1, 65, 87], |start| tended::open("e(m(.,.,.))", start)).merges > 0);
 }

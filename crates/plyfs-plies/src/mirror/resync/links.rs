@@ -72,9 +72,23 @@ impl Resync<'_> {
                     .map_or(Ok(None), |verifier| verifier.examine(file).map(|examined| examined.id))
             };
             let is_same_id = id(&*own)?.is_some() && id(&*own)? == id(&*theirs)? && !mark.is_created;
-            Ok(is_same_id || (held.attr.links == wanted.attr.links && is_same_bytes(&*own, &*theirs)?))
+            // A conflict copy has the id of the file that it parted from.
+            Ok((is_same_id && self.has_no_other_name(wanted, held)?)
+                || (held.attr.links == wanted.attr.links && is_same_bytes(&*own, &*theirs)?))
         };
         Ok(readable(compare())?.unwrap_or(false))
+    }
+
+    /// Whether each name of the member's file is one that `wanted` has.
+    fn has_no_other_name(&self, wanted: &Wanted, held: &Found) -> Result<bool> {
+        let Some(names) = &wanted.names else { return Ok(held.attr.links <= wanted.attr.links) };
+        let mut shared = 0;
+        for name in names {
+            shared += u32::from(
+                self.target.find(name)?.is_some_and(|other| Arc::ptr_eq(&other.found.node, &held.node)),
+            );
+        }
+        Ok(held.attr.links <= shared)
     }
 
     /// Notes that `node` is the member's file for `wanted`.

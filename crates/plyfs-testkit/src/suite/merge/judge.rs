@@ -6,7 +6,8 @@
 //! * A version is lost only to a side that has seen it. One that a side has overwritten or deleted is gone, unless
 //!   another side has changed that file. A rename is no such change if the file lives on: the edit follows it.
 //! * A directory is gone if a side has deleted it, and no other has changed it or anything in it.
-//! * Two new directories of one name become one. Directories that were moved into each other both stay.
+//! * Two new directories of one name become one, unless their names are sealed and their parent has moved.
+//!   Directories that were moved into each other both stay.
 //! * A conflict copy needs another entry that wants its name, or a node that two sides have changed.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -362,7 +363,21 @@ impl<'a> Meeting<'a> {
         };
         let is_apart =
             |rival: &Entry| !self.sides.iter().any(|side| side.view.has(rival.id) && side.view.has(copy.id));
-        if is_new(copy) && rivals.iter().any(|rival| is_new(rival) && is_apart(rival) && !rival.is_conflict())
+        // A sealed name depends on where its directory was first filled, and a mirror below sees only that.
+        let homes = |id| {
+            self.entries(id)
+                .map(|entry| (entry.place.0, &entry.path[..entry.path.len() - 1]))
+                .collect::<BTreeSet<_>>()
+        };
+        let is_sealed = copy.path.last().is_some_and(|name| name.to_string_lossy().contains("(conflict"));
+        let namings =
+            self.changes.iter().filter(|change| change.touched.contains(&(Aspect::Name, copy.place.0)));
+        let has_moved = namings.count() > 1;
+        let is_alike = |rival: &Entry| !is_sealed || (!has_moved && homes(rival.id) == homes(copy.id));
+        if is_new(copy)
+            && rivals
+                .iter()
+                .any(|rival| is_new(rival) && is_apart(rival) && is_alike(rival) && !rival.is_conflict())
         {
             self.fail("two new directories of one name stayed two", show(&copy.path));
         }

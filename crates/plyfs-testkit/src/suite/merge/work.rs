@@ -178,7 +178,10 @@ impl<'a> Run<'a> {
         self.notes.push(format!("remove {}", show(&top.path)));
         let view = self.side().view.clone();
         let doomed = || view.0.iter().rev().filter(|entry| entry.path.starts_with(&top.path));
-        let done = doomed().try_for_each(|entry| {
+        // Of two entries with one name, the second takes it once the first has gone.
+        let mut order: Vec<_> = doomed().collect();
+        order.sort_by_key(|entry| std::cmp::Reverse((entry.path.len(), entry.is_conflict())));
+        let done = order.into_iter().try_for_each(|entry| {
             let (parent, name) = self.parent(&entry.path)?;
             if entry.kind == Kind::Directory { parent.rmdir(name) } else { parent.unlink(name) }
         });
