@@ -34,5 +34,5 @@ fn a_third_store_meets_two_that_have_merged() {
         assert!(tally.merges > 0);
     }
     // Encryption sets times as it writes, also those of the root, and a conflict copy keeps its file's id.
-    assert!(merge_seeds(3, [1, 65, 87], |start| tended::open("e(m(.,.,.))", start)).merges > 0);
+    assert!(merge_seeds(3, [1, 65, 87, 287], |start| tended::open("e(m(.,.,.))", start)).merges > 0);
 }

@@ -126,7 +126,10 @@ impl Item {
             (lineage.by.made, lineage.by.placed) = (vec![OWN], vec![OWN]);
         }
         let content = Some(ours.mark.authors.content.clone()).filter(|content| !content.is_empty());
-        lineage.rival = ours.node.path().map(|path| Rival {
+        // Of several names, the one that the other side knows it by, unless it has just been moved.
+        let is_there = ours.node.places().iter().any(|place| place.is(&ours.parent, &ours.name));
+        let path = if is_there { ours.path() } else { ours.node.path() };
+        lineage.rival = path.map(|path| Rival {
             path,
             content: content.unwrap_or_else(|| vec![OWN]),
             is_linked: self.is_link || ours.attr.links > 1 || self.theirs.attr.links > 1,

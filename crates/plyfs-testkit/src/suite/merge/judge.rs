@@ -292,7 +292,10 @@ impl<'a> Meeting<'a> {
         let (holders, others): (Vec<_>, Vec<_>) = self.sides.iter().partition(|side| side.view.has(id));
         let uses = |holder: &Side, other: &Side| {
             let mut entries = holder.view.0.iter().filter(|entry| entry.id == id || entry.place.0 == id);
+            // A long name that was in it for a while may have left its side file.
+            let mut names = holder.seen_names.difference(&other.seen_names);
             entries.any(|entry| self.has_any_news(holder, other, entry.id))
+                || names.any(|(moved, place)| place.0 == id && self.has_any_news(holder, other, *moved))
         };
         holders.iter().any(|holder| others.iter().any(|other| uses(holder, other)))
     }
