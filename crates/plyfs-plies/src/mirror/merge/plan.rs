@@ -259,6 +259,13 @@ impl<'a> Planner<'a> {
                 mark.inherit(&self.theirs.marks.effective(name));
                 ours = if ours.is_some() { ours } else { find(&self.theirs.name(name).id)? };
             }
+            // An edit goes to the copy that has the version which was edited, whichever name that was made for.
+            let mut ids = self.their_names(&theirs)?.iter().map(|name| self.theirs.name(name).id);
+            let copied = ids.find(|id| id.as_ref().is_some_and(|id| self.ours.stand_in(id).is_some()));
+            if let Some(id) = copied.filter(|_| has_name && mark.is_edited() && mark.authors.moved.is_empty())
+            {
+                ours = find(&id)?.or(ours);
+            }
         }
         let is_moved = !mark.authors.moved.is_empty();
         let is_wanted = !has_name
