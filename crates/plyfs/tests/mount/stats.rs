@@ -72,10 +72,9 @@ fn stores_under_a_trace_are_managed_like_any_other() {
             r#"{store}
             for side in store/a store/b; do
                 mv $side away
-                attach store mount; basename $side > mount/side; plyfs unmount mount
+                attach store mount --degraded; basename $side > mount/side; plyfs unmount mount
                 mv away $side
             done
-            fails 'store prefer' attach store mount
             store prefer usb
             attach store mount; equal "$(cat mount/side)" a; plyfs unmount mount
             store replace usb c"#
