@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use plyfs_core::{Errno, Error, Result, background};
 
+pub(crate) const NAME: &str = "plyfs-worker";
 const IDLE: Duration = Duration::from_secs(5);
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -40,7 +41,7 @@ pub(crate) fn start<T: Send + 'static>(
         job();
         std::iter::from_fn(|| jobs.recv_timeout(IDLE).ok()).for_each(|job| job());
     };
-    background::prompt_io(|| std::thread::Builder::new().name("plyfs-worker".into()).spawn(work))?;
+    background::prompt_io(|| std::thread::Builder::new().name(NAME.into()).spawn(work))?;
     Ok(Pending { answer, worker: Some(worker) })
 }
 

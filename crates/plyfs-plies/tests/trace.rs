@@ -116,7 +116,7 @@ fn neither_traces_nor_stats_change_the_groups_or_what_is_stored() {
         assert_eq!(tree::read_small(&*ply.root(), "file", content.len()).unwrap(), content);
         (groups, stored)
     });
-    assert_eq!(outcomes[0].0.len(), 3);
+    assert_eq!(outcomes[0].0.len(), 2);
     for (groups, stored) in &outcomes[1..] {
         assert_eq!(groups, &outcomes[0].0);
         assert!(stored == &outcomes[0].1, "{:?} and {:?} differ", stored.keys(), outcomes[0].1.keys());

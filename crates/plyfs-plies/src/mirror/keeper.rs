@@ -11,6 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use plyfs_core::{Errno, Result};
 
 use super::Tops;
+use crate::faults::is_full;
 
 const TICK: Duration = Duration::from_secs(1);
 /// A period ends after this long without a change, or when it is this old.
@@ -18,6 +19,9 @@ const IDLE: Duration = Duration::from_secs(5);
 const PERIOD: Duration = Duration::from_secs(30);
 /// A member that fails again, as a full one does, is tried less and less often, but at least this often.
 const PATIENCE_MAX: Duration = Duration::from_secs(60);
+
+/// A tick, and time for a small resync.
+const RETRY_WAIT: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub(super) struct Keeper {
@@ -28,6 +32,11 @@ pub(super) struct Keeper {
     is_stopping: AtomicBool,
     /// How many callers are waiting for a resync to break off.
     interruptions: AtomicUsize,
+    /// Whether the last resync has failed for lack of room, and whether something has been deleted since it began.
+    lacks_room: AtomicBool,
+    has_deleted: AtomicBool,
+    /// Set until the next resync that begins has ended.
+    is_awaited: AtomicBool,
 }
 
 impl Keeper {
@@ -43,6 +52,23 @@ impl Keeper {
         // One of them may have been the last to hold the ply above.
         for thread in threads.into_iter().filter(|thread| thread.thread().id() != thread::current().id()) {
             let _ = thread.join();
+        }
+    }
+
+    pub(super) fn note_deletion(&self) {
+        self.has_deleted.store(true, Ordering::Relaxed);
+    }
+
+    /// Gives a member that was full a short chance to catch up, if there may be room now. It may be the last before an
+    /// unmount.
+    pub(super) fn retry_if_freed(&self) {
+        if !self.lacks_room.load(Ordering::Relaxed) || !self.has_deleted.load(Ordering::Relaxed) {
+            return;
+        }
+        self.is_awaited.store(true, Ordering::Relaxed);
+        let started = Instant::now();
+        while self.is_awaited.load(Ordering::Relaxed) && started.elapsed() < RETRY_WAIT {
+            thread::sleep(Duration::from_millis(5));
         }
     }
 
@@ -119,10 +145,22 @@ impl Tops {
     fn bring_back(&self) {
         let (shared, mut patience, mut next_try) = (&self.shared, TICK, Instant::now());
         shared.keeper.run(|| {
-            if shared.members.is_degraded() && shared.members.key().is_ok() && Instant::now() >= next_try {
-                let has_failed = self.resync_all().is_err_and(|error| !error.is(Errno::INTR));
+            let Keeper { lacks_room, has_deleted, is_awaited, .. } = &*shared.keeper;
+            let is_urgent = is_awaited.load(Ordering::Relaxed);
+            let is_due = is_urgent || Instant::now() >= next_try;
+            if shared.members.is_degraded() && shared.members.key().is_ok() && is_due {
+                has_deleted.store(false, Ordering::Relaxed);
+                let outcome = self.resync_all();
+                lacks_room.store(outcome.as_ref().is_err_and(is_full), Ordering::Relaxed);
+                let has_failed = outcome.is_err_and(|error| !error.is(Errno::INTR));
                 patience = if has_failed { PATIENCE_MAX.min(patience * 2) } else { TICK };
                 next_try = Instant::now() + patience - TICK;
+            }
+            if !shared.members.is_degraded() {
+                lacks_room.store(false, Ordering::Relaxed);
+            }
+            if is_urgent || !lacks_room.load(Ordering::Relaxed) {
+                is_awaited.store(false, Ordering::Relaxed);
             }
             shared.members.is_degraded()
         });

@@ -161,7 +161,8 @@ impl Ply for Mirror {
     }
 
     fn settle(&self) -> Result<()> {
-        self.tops.shared.settle()
+        // First, since a file system frees room only as it commits.
+        self.tops.shared.settle().map(|()| self.tops.shared.keeper.retry_if_freed())
     }
 
     fn vitals(&self) -> Vitals {

@@ -110,7 +110,8 @@ pub(super) struct Call<'a> {
 impl<'a> Call<'a> {
     pub(super) fn begin(meter: &Arc<Meter>, above: Option<&'a Meter>) -> Self {
         let enclosing = INNERMOST.take().map(Frame::paused);
-        let helped = above.filter(|_| enclosing.is_none() && std::thread::current().name().is_none());
+        let is_helper = || std::thread::current().name().is_none_or(|name| name == crate::workers::NAME);
+        let helped = above.filter(|_| enclosing.is_none() && is_helper());
         if let Some(helped) = helped {
             helped.tick(1);
         }

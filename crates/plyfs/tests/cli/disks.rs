@@ -109,3 +109,14 @@ fn a_mount_point_stands_for_the_volume_with_no_secret() {
         "$PLYFS" unmount mnt; without vault whole c; whole packed:e"#,
     );
 }
+
+#[test]
+fn a_disk_that_was_full_catches_up_by_the_unmount_after_a_deletion() {
+    Scene::empty().script(
+        r#"new_disk image; mkdir small; mount -o loop image small
+        make_volume --mirror a small/copy; ply mount vault mnt
+        head -c 40M /dev/urandom > mnt/fill; sync mnt/fill; "$PLYFS" unmount mnt
+        ply mount vault mnt; is_full() { { "$PLYFS" status mnt 2>&1 || true; } | grep -q 'No space left'; }; soon is_full
+        rm mnt/fill; "$PLYFS" unmount mnt; ply check vault"#,
+    );
+}

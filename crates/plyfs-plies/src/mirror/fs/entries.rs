@@ -195,6 +195,7 @@ impl MirrorNode {
         let subject = Subject { is_linked: false, ..node.subject() };
         let removed = shared.logged(&records, subject, || shared.members.each(None, remove).map(drop));
         if is_removed {
+            shared.keeper.note_deletion();
             node.lose_name(self, name, links);
         }
         drop((own_order, order, entered));
