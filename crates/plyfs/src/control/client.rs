@@ -16,13 +16,18 @@ use crate::progress::showing;
 /// How long one daemon is listened to before the next.
 const TURN: Duration = Duration::from_millis(50);
 
+/// How often the sockets are listed before a daemon counts as absent.
+const LISTINGS: usize = 3;
+
 /// A command's connection to a daemon.
 pub struct Client(Channel);
 
 impl Client {
     /// Reaches the daemon that serves `device`. `None` if there is none; an error if it does not answer.
     pub fn connect(device: &str, owner: u32) -> io::Result<Option<Self>> {
-        Self::first_to_answer(&format!("plyfs/{device}/"), owner, PATIENCE)
+        // The kernel lists its sockets in pieces, and may pass over one while others close.
+        let attempt = |_| Self::first_to_answer(&format!("plyfs/{device}/"), owner, PATIENCE).transpose();
+        (0..LISTINGS).find_map(attempt).transpose()
     }
 
     /// A daemon that is finishing, or stopped, may still hold a name with a device number that has been reused.
