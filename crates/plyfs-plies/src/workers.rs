@@ -45,6 +45,20 @@ pub(crate) fn start<T: Send + 'static>(
     Ok(Pending { answer, worker: Some(worker) })
 }
 
+/// Calls every one of `members`, all but the first on threads of their own. Unlike a worker's call, it may borrow.
+pub(crate) fn at_once<M: Sync>(members: &[M], call: impl Fn(&M) -> Result<()> + Sync) -> Vec<Result<()>> {
+    std::thread::scope(|scope| {
+        let call = &call;
+        let spawn = |member| std::thread::Builder::new().spawn_scoped(scope, move || call(member)).ok();
+        let threads: Vec<_> = std::iter::once(None).chain(members.iter().skip(1).map(spawn)).collect();
+        let finish = |(member, thread): (&M, Option<std::thread::ScopedJoinHandle<'_, _>>)| match thread {
+            Some(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            None => call(member),
+        };
+        members.iter().zip(threads).map(finish).collect()
+    })
+}
+
 impl<T> Pending<T> {
     /// Its result, if that comes in time. It is given only once.
     pub(crate) fn within(&mut self, time: Duration) -> Option<Result<T>> {

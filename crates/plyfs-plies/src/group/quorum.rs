@@ -107,23 +107,11 @@ impl Shared {
         worthwhile: bool,
         call: impl Fn(&Link) -> Result<()> + Sync,
     ) -> Vec<Result<()>> {
-        let Some((lead, others)) =
-            links.split_first().filter(|(_, others)| worthwhile && self.background && !others.is_empty())
-        else {
-            return links.iter().map(|link| call(link)).collect();
-        };
-        std::thread::scope(|scope| {
-            let call = &call;
-            let spawn = |link| (link, std::thread::Builder::new().spawn_scoped(scope, move || call(link)));
-            let threads: Vec<(&Link, _)> = others.iter().map(|link| spawn(&**link)).collect();
-            let join =
-                |(link, thread): (&Link, std::io::Result<std::thread::ScopedJoinHandle<'_, _>>)| match thread
-                {
-                    Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                    Err(_) => call(link),
-                };
-            std::iter::once(call(lead)).chain(threads.into_iter().map(join)).collect()
-        })
+        if worthwhile && self.background {
+            crate::workers::at_once(links, |link| call(link))
+        } else {
+            links.iter().map(|link| call(link)).collect()
+        }
     }
 
     pub(super) fn judge<T>(

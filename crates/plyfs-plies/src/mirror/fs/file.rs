@@ -14,6 +14,7 @@ use crate::faults::{UNCONCERNED, is_fault, reserved};
 use crate::mirror::Nesting;
 use crate::mirror::changelog::Change;
 use crate::mirror::members::{Answers, Link, is_lacking, no_copy};
+use crate::workers;
 
 /// A write of this many bytes takes longer than starting a thread.
 const WORTH_A_THREAD: usize = 192 << 10;
@@ -102,7 +103,7 @@ impl MirrorFile {
         self.node.alter(describe, || {
             let (links, call) = (members.current(), |link: &Link| call(&*self.file(link)?));
             let results: Answers<_> = if is_slow && shared.setup.background {
-                at_once(&links, call)
+                links.iter().cloned().zip(workers::at_once(&links, |link| call(link))).collect()
             } else {
                 links.iter().map(|link| (link.clone(), call(link))).collect()
             };
@@ -157,24 +158,6 @@ impl MirrorFile {
             }
         }
     }
-}
-
-/// Calls every one of `links`, all but the first on threads of their own.
-fn at_once(links: &[Arc<Link>], call: impl Fn(&Link) -> Result<()> + Sync) -> Answers<Result<()>> {
-    std::thread::scope(|scope| {
-        let call = &call;
-        let spawn = |link| std::thread::Builder::new().spawn_scoped(scope, move || call(link)).ok();
-        let threads: Vec<_> =
-            std::iter::once(None).chain(links.iter().skip(1).map(|link| spawn(&**link))).collect();
-        let finish = |(link, thread): (&Arc<Link>, Option<std::thread::ScopedJoinHandle<'_, _>>)| match thread
-        {
-            Some(thread) => {
-                (link.clone(), thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            }
-            None => (link.clone(), call(link)),
-        };
-        links.iter().zip(threads).map(finish).collect()
-    })
 }
 
 impl Drop for MirrorFile {

@@ -85,17 +85,11 @@ impl<'a> Stage<'a> {
     }
 
     fn update(&self, item: &Item, mark: &Mark, file: &dyn File) -> Result<Outcome> {
-        let (source, is_whole) = (item.theirs.node.open(Access::Read)?, mark.doubt.is_some());
-        Update {
-            source: &*source,
-            mark,
-            is_whole,
-            is_wary: false,
-            has_gap: true,
-            verifier: self.verifier,
-            hooks: self,
-        }
-        .apply(file)
+        self.update_from(&*item.theirs.node.open(Access::Read)?, mark, mark.doubt.is_some()).apply(file)
+    }
+
+    fn update_from<'b>(&'b self, source: &'b dyn File, mark: &'b Mark, is_whole: bool) -> Update<'b> {
+        Update { source, mark, is_whole, is_wary: false, has_gap: true, verifier: self.verifier, hooks: self }
     }
 
     /// A copy of the other side's entry. `None` if that cannot be read.
@@ -132,15 +126,7 @@ impl<'a> Stage<'a> {
         match self.update(item, &Mark { is_created: false, ..item.mark.clone() }, file)? {
             Outcome::Unrelated => {
                 let (source, mark) = (item.theirs.node.open(Access::Read)?, &item.mark);
-                let update = Update {
-                    source: &*source,
-                    mark,
-                    is_whole: true,
-                    is_wary: false,
-                    has_gap: true,
-                    verifier: self.verifier,
-                    hooks: self,
-                };
+                let update = self.update_from(&*source, mark, true);
                 // Otherwise both versions are kept.
                 if !(mark.cut == Some(0) || mark.is_created) || !update.is_sound()? {
                     return Ok(false);
