@@ -59,7 +59,8 @@ impl Mount {
         let session = Session::new(requests::Requests(server.clone()), mountpoint, &options.config())?;
         rustix::process::umask(rustix::fs::Mode::empty());
         server.notifier.get_or_init(|| session.notifier());
-        let device = session.as_fd().try_clone_to_owned()?;
+        let device = Arc::new(session.as_fd().try_clone_to_owned()?);
+        server.monitor.connect(&device);
         server.turns.device.get_or_init(|| device);
         Ok(Self { session, server })
     }

@@ -1,12 +1,14 @@
 //! What can be asked of a running mount.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use plyfs_core::Error;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const RECENT_MAX: usize = 16;
 
@@ -20,6 +22,7 @@ struct Counters {
     last_use: AtomicU64,
     handles: AtomicUsize,
     damage: Mutex<(u64, VecDeque<String>)>,
+    device: OnceLock<Weak<OwnedFd>>,
 }
 
 /// The damage that a mount has met.
@@ -34,8 +37,22 @@ pub struct Damage {
 
 impl Monitor {
     pub(crate) fn new() -> Self {
-        let (last_use, handles, damage) = Default::default();
-        Self(Arc::new(Counters { started: Instant::now(), last_use, handles, damage }))
+        let (last_use, handles, damage, device) = Default::default();
+        Self(Arc::new(Counters { started: Instant::now(), last_use, handles, damage, device }))
+    }
+
+    pub(crate) fn connect(&self, device: &Arc<OwnedFd>) {
+        self.0.device.get_or_init(|| Arc::downgrade(device));
+    }
+
+    /// Whether the kernel still has the mount. Once it has not, another mount may get the same device number, even
+    /// while a request of this one is still being served.
+    pub fn is_connected(&self) -> bool {
+        self.0.device.get().and_then(Weak::upgrade).is_some_and(|device| {
+            // An error is reported without being asked for.
+            let mut source = [PollFd::new(&device, PollFlags::empty())];
+            !matches!(poll(&mut source, Some(&Timespec::default())), Ok(1))
+        })
     }
 
     /// How long the mount has gone unused. `statfs` does not count, since desktops call it all the time.

@@ -42,7 +42,7 @@ impl Work {
 }
 
 pub(crate) struct Turns {
-    pub(crate) device: OnceLock<OwnedFd>,
+    pub(crate) device: OnceLock<Arc<OwnedFd>>,
     cores: usize,
     state: Mutex<State>,
     bell: Condvar,

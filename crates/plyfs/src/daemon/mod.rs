@@ -126,7 +126,7 @@ impl Daemon {
             .unwrap_or_default()
             .into_iter()
             .rev()
-            .filter(|mounted| mounted.device == self.device)
+            .filter(|mounted| mounted.device == self.device && self.shared.monitor.is_connected())
             .collect()
     }
 

@@ -55,7 +55,7 @@ impl Shared {
         loop {
             let mut descriptor = None;
             let reply = match channel.receive(None) {
-                Ok(Request::Hello) if self.watch.lock().ended => Reply::Ended,
+                Ok(Request::Hello) if !self.monitor.is_connected() => Reply::Ended,
                 Ok(Request::Hello) => Reply::Done,
                 Ok(Request::Status) => Reply::Status(Box::new(self.report())),
                 Ok(Request::Stats) => Reply::Stats(Box::new(PlyStats::of(&self.ply, self.ply.stack().top()))),

@@ -352,3 +352,28 @@ fn deleting_works_on_a_full_btrfs() {
         done"#,
     );
 }
+
+#[test]
+fn a_daemon_that_outlives_its_mount_does_not_speak_for_the_next() {
+    on_disk(
+        "serve bindfs -f far disk",
+        r#"cd ..
+        daemon() { plyfs status "$1" --json | grep -o '"pid": *[0-9]*' | grep -o '[0-9]*'; }
+        old=$(daemon poor) device=$(stat -c %d poor)
+        plyfs init next --kdf cheap --passphrase-file passphrase &> /dev/null
+        kill -STOP "$server"
+        trap 'kill -CONT "$server"; umount --lazy disk next-* 2> /dev/null || true' EXIT
+        mkdir poor/stuck 2> /dev/null &
+        stuck=$!
+        soon grep -qs request_wait_answer /proc/"$old"/task/*/wchan
+        umount -ci --force poor 2> /dev/null || { wait "$stuck" || true; umount -ci poor; }
+        # The kernel hands out the lowest free number, which another test may take first.
+        for try in 1 2 3 4; do
+            cp -a next "copy-$try"; attach "copy-$try" "next-$try"
+            [ "$(stat -c %d "next-$try")" != "$device" ] || break
+        done
+        [ "$(daemon "next-$try")" != "$old" ]
+        kill "$old"; sleep 0.2
+        for mount in next-*; do plyfs unmount "$mount"; done"#,
+    );
+}
