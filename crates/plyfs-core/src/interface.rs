@@ -72,6 +72,13 @@ pub trait Node: Any + Send + Sync {
     /// The entries of this directory, without `.` and `..`, in no particular order.
     fn list(&self) -> Result<Vec<DirEntry>>;
 
+    /// Shows `visit` the entries that [`list`](Self::list) would return, so that a huge directory need not be in
+    /// memory whole. `visit` must not call the ply, which may be locked. A failure may come after some entries.
+    fn scan(&self, visit: &mut Visit<'_>) -> Result<()> {
+        self.list()?.iter().for_each(|entry| visit(&entry.name, entry.kind));
+        Ok(())
+    }
+
     /// Makes an entry of any kind. The name must be free.
     fn create(&self, name: &OsStr, new: &NewNode<'_>) -> Result<Found>;
 
@@ -165,6 +172,9 @@ pub trait File: Send + Sync {
 /// Says whether some bytes are the right ones. It must not call the file, which may be locked.
 pub type Verify<'a> = dyn Fn(&[u8]) -> bool + 'a;
 
+/// Takes the name and the kind of one entry of a directory.
+pub type Visit<'a> = dyn FnMut(&OsStr, Kind) + 'a;
+
 /// A node with its attributes, which finding it usually yields for free.
 #[derive(Clone)]
 pub struct Found {
@@ -181,6 +191,15 @@ pub struct DirEntry {
     pub name: OsString,
     /// What it is.
     pub kind: Kind,
+}
+
+impl DirEntry {
+    /// [`Node::list`], for a node that has a [`Node::scan`] of its own.
+    pub fn collect(directory: &dyn Node) -> Result<Vec<Self>> {
+        let mut entries = Vec::new();
+        directory.scan(&mut |name, kind| entries.push(Self { name: name.to_owned(), kind }))?;
+        Ok(entries)
+    }
 }
 
 /// What a file is opened for.

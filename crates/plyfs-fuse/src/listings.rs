@@ -77,7 +77,8 @@ impl Server {
             None => {
                 // Held so that an older snapshot cannot take the place of a newer one.
                 let _alone = directory.order.write();
-                let snapshot = Arc::new(Snapshot::new(directory.node.list()?, &self.listings.hasher));
+                let snapshot =
+                    Arc::new(Snapshot::new(|visit| directory.node.scan(visit), &self.listings.hasher)?);
                 self.listings.keep(&directory, Some(snapshot.clone()));
                 self.chores.listed(number);
                 self.mark_read_if_due(&directory);

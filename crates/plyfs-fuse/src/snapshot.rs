@@ -2,51 +2,45 @@
 
 use std::ffi::OsStr;
 use std::hash::BuildHasher;
-use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 
-use plyfs_core::{DirEntry, Kind};
+use plyfs_core::name_list::NameList;
+use plyfs_core::{Kind, Result, Visit};
 
 /// The offset after the last entry. None is higher, since 32-bit programs would refuse it.
 pub(crate) const END: u64 = i32::MAX as u64;
 
-/// It starts with `.` and `..`.
-pub(crate) struct Snapshot {
-    /// In the order of their offsets.
-    entries: Vec<(u32, Kind, Range<usize>)>,
-    /// In one block, since thousands of small ones would leave holes among the nodes that are made meanwhile.
-    names: Vec<u8>,
-}
+/// The entries in the order of their offsets, starting with `.` and `..`.
+pub(crate) struct Snapshot(NameList<(u32, Kind)>);
 
 impl Snapshot {
     /// An offset is a hash of the name, or the next free number.
-    pub(crate) fn new(listed: Vec<DirEntry>, hasher: &impl BuildHasher) -> Self {
-        let mut names = b"..".to_vec();
-        let mut entries = vec![(1, Kind::Directory, 0..1), (2, Kind::Directory, 0..2)];
-        entries.extend(listed.into_iter().map(|DirEntry { name, kind }| {
-            let start = names.len();
-            names.extend_from_slice(name.as_bytes());
-            (3 + (hasher.hash_one(name) >> 34) as u32, kind, start..names.len())
-        }));
-        entries.sort_unstable_by_key(|(offset, _, name)| (*offset, &names[name.clone()]));
+    pub(crate) fn new(
+        scan: impl FnOnce(&mut Visit<'_>) -> Result<()>,
+        hasher: &impl BuildHasher,
+    ) -> Result<Self> {
+        let mut entries = NameList::default();
+        entries.push(".".as_ref(), (1, Kind::Directory));
+        entries.push("..".as_ref(), (2, Kind::Directory));
+        scan(&mut |name, kind| entries.push(name, (3 + (hasher.hash_one(name) >> 34) as u32, kind)))?;
+        entries.sort(|(offset, _)| offset);
         let mut previous = 0;
-        for (offset, ..) in &mut entries {
+        for (offset, _) in entries.values_mut() {
             *offset = (*offset).max(previous + 1);
             previous = *offset;
         }
-        Self { entries, names }
+        Ok(Self(entries))
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.entries.len()
+        self.0.count()
     }
 
     /// The entries that follow an offset, each with its own. The last has [`END`], after which no snapshot is needed.
     pub(crate) fn after(&self, offset: u64) -> impl Iterator<Item = (u64, Kind, &OsStr)> {
-        let first = self.entries.partition_point(|(own, ..)| u64::from(*own) <= offset);
-        self.entries.iter().enumerate().skip(first).map(|(index, (own, kind, name))| {
-            let own = if index + 1 == self.len() { END } else { u64::from(*own) };
-            (own, *kind, OsStr::from_bytes(&self.names[name.clone()]))
+        let entries = self.0.skipping(move |_, (own, _)| u64::from(own) <= offset);
+        let count = entries.len();
+        entries.zip(1..).map(move |((name, (own, kind)), place)| {
+            (if place == count { END } else { u64::from(own) }, kind, name)
         })
     }
 }
@@ -70,8 +64,11 @@ mod tests {
 
     #[test]
     fn a_reader_can_go_on_after_any_entry_even_if_all_hashes_collide() {
-        let listed = ["c", "a", "b"].map(|name| DirEntry { name: name.into(), kind: Kind::File });
-        let snapshot = Snapshot::new(listed.into(), &BuildHasherDefault::<Colliding>::default());
+        let scan = |visit: &mut Visit<'_>| {
+            ["c", "a", "b"].iter().for_each(|name| visit(name.as_ref(), Kind::File));
+            Ok(())
+        };
+        let snapshot = Snapshot::new(scan, &BuildHasherDefault::<Colliding>::default()).unwrap();
         let steps =
             std::iter::successors(snapshot.after(0).next(), |(offset, ..)| snapshot.after(*offset).next());
         let (offsets, names): (Vec<_>, Vec<_>) = steps.map(|(offset, _, name)| (offset, name)).unzip();

@@ -170,6 +170,10 @@ impl Node for ContentNode {
         self.child.list()
     }
 
+    fn scan(&self, visit: &mut crate::Visit<'_>) -> Result<()> {
+        self.child.scan(visit)
+    }
+
     fn create(&self, name: &OsStr, new: &NewNode<'_>) -> Result<Found> {
         let cover = self.cover_of_new()?;
         let key = if let Some(Cover::Key(key)) = cover { key } else { self.content.ring.first()? };

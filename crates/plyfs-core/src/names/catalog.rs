@@ -4,19 +4,21 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use parking_lot::MutexGuard;
 
+use super::aliases::Aliases;
 use super::directory::Directory;
-use super::listing::{self, Alias, Listing};
+use super::listing::{self, Listing};
 use super::stored::{Scope, Stored};
 use super::{DirId, NameKeys};
-use crate::{Cover, DirEntry, Errno, Result, Time, check_name, tree};
+use crate::{Cover, Errno, Result, Time, check_name, tree};
 
 /// A miss trusts the catalog for this long before it looks whether a sync client has changed the directory.
 const TRUSTED: Duration = Duration::from_secs(1);
 /// Or for this many times what the last listing took, so that a huge, busy directory is not mostly listed.
 const TRUSTED_PER_LISTING: u32 = 30;
+/// A listing that only renews the catalog keeps so many names. A larger directory that needs aliases is read again.
+const NAMES_KEPT: usize = 4096;
 
 pub(super) struct Catalog {
     /// What the directory's own name is sealed under, and that name.
@@ -26,7 +28,7 @@ pub(super) struct Catalog {
     /// A new entry takes the first that has its key. Until the directory has been listed, this is what it would
     /// derive. After that none is dropped, since an entry may be in the making under it.
     pub(super) scopes: Vec<Scope>,
-    pub(super) aliases: HashMap<OsString, Alias>,
+    pub(super) aliases: Aliases,
     listed: Option<Listed>,
     /// The last name that was sealed, since the kernel looks a name up just before it makes it.
     last: Option<Box<(OsString, Stored)>>,
@@ -45,7 +47,7 @@ impl Catalog {
             origin: (scope, name.into()),
             generation: None,
             scopes: Vec::new(),
-            aliases: HashMap::default(),
+            aliases: Aliases::default(),
             listed: None,
             last: None,
         }
@@ -78,9 +80,7 @@ impl Catalog {
     }
 
     fn learn(&mut self, listing: &Listing) {
-        let mut present: Vec<Scope> = listing.opened.iter().map(|entry| entry.scope).collect();
-        present.sort_unstable();
-        present.dedup();
+        let mut present = listing.shown.scopes();
         if self.listed.is_none() {
             self.scopes.retain(|derived| {
                 present.contains(derived) || present.iter().all(|other| other.0 != derived.0)
@@ -99,7 +99,7 @@ impl Directory {
             let derived = catalog.new_cover(&keys).and_then(|cover| catalog.derive(&keys, cover));
             (catalog.generation, catalog.scopes, catalog.listed) =
                 (Some(keys.generation), derived.into_iter().collect(), None);
-            catalog.aliases.clear();
+            catalog.aliases = Aliases::default();
             catalog.last = None;
         }
         (catalog, keys)
@@ -114,24 +114,33 @@ impl Directory {
         self.child.attr().map(|attr| (attr.mtime, attr.ctime))
     }
 
-    /// Lists the child and renews the catalog. Returns the user's entries, and all the others.
-    pub(super) fn relist(&self) -> Result<(Vec<DirEntry>, Listing)> {
+    /// Lists the child and renews the catalog. The result may lack some of the user's entries.
+    pub(super) fn relist(&self) -> Result<Listing> {
+        self.relist_keeping(NAMES_KEPT)
+    }
+
+    /// The same, but the result has all the user's entries if there are no more than `room`.
+    pub(super) fn relist_keeping(&self, room: usize) -> Result<Listing> {
         let (started, keys) = (Instant::now(), self.keys());
         // FAT keeps times to two seconds, so a change in the same tick could go unseen.
         let times = Some(self.times()?).filter(|(_, ctime)| ctime.seconds.abs_diff(Time::now().seconds) > 2);
-        let mut listing = listing::read(&*self.child, &keys, Some(&self.names.spares))?;
+        let read = |room| listing::read(&*self.child, &keys, Some(&self.names.spares), room);
+        let mut listing = read(room)?;
+        if !listing.shown.can_give_names() {
+            drop(listing);
+            listing = read(usize::MAX)?;
+        }
         self.restore_sides(&listing);
         let (mut catalog, now) = self.catalog();
         if now.generation != keys.generation {
             drop((catalog, keys, now));
-            return self.relist();
+            return self.relist_keeping(room);
         }
         catalog.learn(&listing);
-        let entries;
-        (entries, catalog.aliases) = listing.take_entries(&catalog.scopes);
+        catalog.aliases = listing.shown.give_names(&keys, &catalog.scopes);
         let until = Instant::now() + TRUSTED.max(started.elapsed() * TRUSTED_PER_LISTING);
         catalog.listed = Some(Listed { times: times.filter(|_| listing.unreadable.is_empty()), until });
-        Ok((entries, listing))
+        Ok(listing)
     }
 
     /// Renews the catalog if it may be out of date, and says whether it did.
@@ -173,7 +182,7 @@ impl Directory {
         }
         // A duplicate keeps its conflict name until the next listing, even if the original has gone.
         let catalog = self.catalog.lock();
-        places.retain(|stored| !catalog.aliases.values().any(|alias| alias.entry == stored.entry));
+        places.retain(|stored| !catalog.aliases.has_entry(&stored.entry));
         drop(catalog);
         for stored in places {
             if self.has(&stored)? {

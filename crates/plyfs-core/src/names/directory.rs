@@ -10,7 +10,7 @@ use super::stored::Stored;
 use super::{NameKeys, Names, listing};
 use crate::{
     Access, Attr, DirEntry, Errno, Error, File, Finding, Found, Inspect, Judge, KeyId, Kind, NewNode, Node,
-    Rename, Result, SetAttr, SetXattr, Space, background, tree,
+    Rename, Result, SetAttr, SetXattr, Space, Visit, background, tree,
 };
 
 pub(crate) struct Directory {
@@ -49,8 +49,8 @@ impl Directory {
             done => return done,
         };
         let directory = self.child.lookup(entry)?.node;
-        let listing = listing::read(&*directory, &self.keys(), None)?;
-        if !listing.opened.is_empty() || !listing.nameless.is_empty() {
+        let listing = listing::read(&*directory, &self.keys(), None, 0)?;
+        if !listing.shown.is_empty() {
             return Err(refusal);
         }
         let unknown = listing.unopened.len() + listing.foreign.len();
@@ -96,8 +96,13 @@ impl Node for Directory {
     }
 
     fn list(&self) -> Result<Vec<DirEntry>> {
+        DirEntry::collect(self)
+    }
+
+    fn scan(&self, visit: &mut Visit<'_>) -> Result<()> {
         let _alone = background::is_on().then(|| self.changing.write());
-        Ok(self.relist()?.0)
+        self.relist_keeping(usize::MAX)?.shown.drain(visit);
+        Ok(())
     }
 
     fn create(&self, name: &OsStr, new: &NewNode<'_>) -> Result<Found> {

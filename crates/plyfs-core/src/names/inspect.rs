@@ -71,7 +71,7 @@ impl Directory {
     fn amiss(&self, how: Inspect, _alone: &RwLockWriteGuard<'_, ()>) -> Result<Amiss> {
         let ring = &self.names.ring;
         let (generation, was_complete) = (ring.keys().generation, ring.is_complete());
-        let (_, others) = self.relist()?;
+        let others = self.relist()?;
         let complete = was_complete && ring.is_complete() && ring.keys().generation == generation;
         if how == Inspect::Repair {
             self.keep_spares(&others);
@@ -79,7 +79,7 @@ impl Directory {
         let mut findings = Vec::new();
         let (mut scopes, aliases) = {
             let (catalog, _) = self.catalog();
-            (catalog.scopes.clone(), catalog.aliases.clone())
+            (catalog.scopes.clone(), catalog.aliases.all())
         };
         scopes.sort_unstable();
         if scopes.windows(2).any(|pair| pair[0].0 == pair[1].0) {

@@ -1,38 +1,20 @@
-//! Sorts the entries of a child's directory, and gives each of the user's a name of its own.
+//! Sorts the entries of a child's directory by what they are.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 
 use foldhash::{HashMap, HashSet};
 
+use super::shown::Shown;
 use super::spares::Spares;
-use super::stored::{self, SEALED_MAX, Scope, Spelling, Variant};
+use super::stored::{self, SEALED_MAX, Spelling, Variant};
 use super::{DirId, NameKeys};
 use crate::{Cover, DirEntry, Errno, Kind, Node, Result, check_name, tree};
 
-/// An entry whose sealed name is authentic, or that is shown under its stored name.
-pub(super) struct Opened {
-    stored: DirEntry,
-    pub(super) scope: Scope,
-    name: OsString,
-    variant: Variant,
-}
-
-/// An entry that cannot be found by sealing the name that it is shown under.
-#[derive(Clone)]
-pub(super) struct Alias {
-    pub(super) entry: OsString,
-    /// What is sealed in the entry's name, or zeros and the stored name if its side file is lost.
-    pub(super) scope: Scope,
-    pub(super) sealed_name: OsString,
-}
-
 #[derive(Default)]
 pub(super) struct Listing {
-    pub(super) opened: Vec<Opened>,
-    /// Long names whose side file is missing, spoilt or unreadable.
-    pub(super) nameless: Vec<DirEntry>,
-    /// The hashes of the last kind.
+    pub(super) shown: Shown,
+    /// The hashes of the long names whose side file is unreadable.
     pub(super) unreadable: HashSet<String>,
     /// Shaped like sealed names, but not authentic.
     pub(super) unopened: Vec<DirEntry>,
@@ -44,22 +26,29 @@ pub(super) struct Listing {
     pub(super) foreign: Vec<DirEntry>,
 }
 
-pub(super) fn read(child: &dyn Node, keys: &NameKeys, spares: Option<&Spares>) -> Result<Listing> {
-    let mut listing = Listing::default();
+/// Keeps the names of at most `room` of the entries that are spelt exactly.
+pub(super) fn read(
+    child: &dyn Node,
+    keys: &NameKeys,
+    spares: Option<&Spares>,
+    room: usize,
+) -> Result<Listing> {
+    let mut listing = Listing { shown: Shown::new(room), ..Listing::default() };
     let mut long = Vec::new();
-    for stored in child.list()? {
-        match stored::parse(&stored.name) {
-            Spelling::Inline { .. } | Spelling::Long { .. } if keys.list.is_empty() => {
-                listing.show(stored, Cover::Unknown)
-            }
-            Spelling::Litter | Spelling::Foreign if keys.transparent => listing.show(stored, Cover::Plain),
-            Spelling::Inline { sealed, variant } => listing.open(keys, stored, &sealed, variant),
-            Spelling::Long { hash, variant } => long.push((stored, hash, variant)),
-            Spelling::Side { hash } if stored.kind == Kind::File => listing.sides.push((stored.name, hash)),
-            Spelling::Litter => listing.litter.push(stored),
-            Spelling::Side { .. } | Spelling::Foreign => listing.foreign.push(stored),
+    child.scan(&mut |entry, kind| {
+        let stored = || DirEntry { name: entry.to_owned(), kind };
+        let mut show =
+            |cover| listing.shown.add(entry, kind, (cover, DirId::default()), entry, Variant::Exact);
+        match stored::parse(entry) {
+            Spelling::Inline { .. } | Spelling::Long { .. } if keys.list.is_empty() => show(Cover::Unknown),
+            Spelling::Litter | Spelling::Foreign if keys.transparent => show(Cover::Plain),
+            Spelling::Inline { sealed, variant } => listing.open(keys, entry, kind, &sealed, variant),
+            Spelling::Long { hash, variant } => long.push((stored(), hash, variant)),
+            Spelling::Side { hash } if kind == Kind::File => listing.sides.push((entry.to_owned(), hash)),
+            Spelling::Litter => listing.litter.push(stored()),
+            Spelling::Side { .. } | Spelling::Foreign => listing.foreign.push(stored()),
         }
-    }
+    })?;
     // A sync client may have renamed a side file, or changed its case. The hash vouches for any copy.
     let mut copies: HashMap<String, Vec<OsString>> = HashMap::default();
     for (side, hash) in listing.sides.iter().filter(|(side, hash)| *side != *stored::side_file(hash)) {
@@ -89,9 +78,9 @@ pub(super) fn read(child: &dyn Node, keys: &NameKeys, spares: Option<&Spares>) -
         match sealed {
             Some(sealed) => {
                 let variant = variant.of_long(&stored.name, &sealed);
-                listing.open(keys, stored, &sealed, variant);
+                listing.open(keys, &stored.name, stored.kind, &sealed, variant);
             }
-            None => listing.nameless.push(stored),
+            None => listing.shown.add_nameless(stored),
         }
         listing.long_hashes.insert(hash);
     }
@@ -117,78 +106,13 @@ pub(super) fn read_side(child: &dyn Node, side: &OsStr, hash: &str) -> Result<Op
 }
 
 impl Listing {
-    fn show(&mut self, stored: DirEntry, cover: Cover) {
-        self.opened.push(Opened {
-            name: stored.name.clone(),
-            stored,
-            scope: (cover, DirId::default()),
-            variant: Variant::Exact,
-        });
-    }
-
-    fn open(&mut self, keys: &NameKeys, stored: DirEntry, sealed: &[u8], variant: Variant) {
+    fn open(&mut self, keys: &NameKeys, entry: &OsStr, kind: Kind, sealed: &[u8], variant: Variant) {
         let opened = keys.list.iter().find_map(|(id, codec)| {
             codec.open(sealed).map(|(directory, name)| ((Cover::Key(*id), directory), name))
         });
         match opened.filter(|(_, name)| check_name(OsStr::from_bytes(name)).is_ok()) {
-            Some((scope, name)) => {
-                self.opened.push(Opened { stored, scope, name: OsString::from_vec(name), variant })
-            }
-            None => self.unopened.push(stored),
+            Some((scope, name)) => self.shown.add(entry, kind, scope, OsStr::from_bytes(&name), variant),
+            None => self.unopened.push(DirEntry { name: entry.to_owned(), kind }),
         }
-    }
-
-    /// Takes the user's entries and names them. Of two with one name, that under the earlier of `scopes` keeps it.
-    pub(super) fn take_entries(&mut self, scopes: &[Scope]) -> (Vec<DirEntry>, HashMap<OsString, Alias>) {
-        let (mut opened, mut nameless) =
-            (std::mem::take(&mut self.opened), std::mem::take(&mut self.nameless));
-        let mut aliases = HashMap::default();
-        if scopes.len() == 1
-            && nameless.is_empty()
-            && opened.iter().all(|entry| entry.variant == Variant::Exact)
-        {
-            let entries =
-                opened.into_iter().map(|entry| DirEntry { name: entry.name, kind: entry.stored.kind });
-            return (entries.collect(), aliases);
-        }
-
-        let rank: HashMap<_, _> = scopes.iter().zip(0..).collect();
-        opened.sort_by_cached_key(|entry| {
-            (entry.variant, rank.get(&entry.scope).copied(), entry.stored.name.clone())
-        });
-        nameless.sort_by_cached_key(|stored| {
-            (stored.name.len(), stored.name.to_ascii_lowercase() != stored.name, stored.name.clone())
-        });
-        let rightful = opened.into_iter().map(|entry| (entry.stored, entry.scope, entry.name, entry.variant));
-        // Its key is lost with its name. Most likely it is that of the others.
-        let likely = (scopes.first().map_or(Cover::Unknown, |scope| scope.0), DirId::default());
-        let nameless = nameless.into_iter().map(|stored| {
-            let name = stored::long_hash(&stored.name).unwrap_or_default().into();
-            (stored, likely, name, Variant::OtherCase)
-        });
-
-        let mut shown: HashMap<OsString, Kind> = HashMap::default();
-        let mut copies = Vec::new();
-        for (stored, scope, name, variant) in rightful.chain(nameless) {
-            let alias = Alias { entry: stored.name, scope, sealed_name: name.clone() };
-            if variant == Variant::Suffixed || shown.contains_key(&name) {
-                copies.push((alias, stored.kind));
-                continue;
-            }
-            if variant == Variant::OtherCase {
-                aliases.insert(name.clone(), alias);
-            }
-            shown.insert(name, stored.kind);
-        }
-        // Last, so that a made-up name never takes the place of a real one.
-        for (alias, kind) in copies {
-            let mut names = (stored::number(&alias.entry)..)
-                .map(|number| stored::conflict_name(alias.sealed_name.as_bytes(), number));
-            if let Some(name) = names.find(|name| !shown.contains_key(name)) {
-                shown.insert(name.clone(), kind);
-                aliases.insert(name, alias);
-            }
-        }
-        (shown.into_iter().map(|(name, kind)| DirEntry { name, kind }).collect(), aliases)
     }
 }

@@ -4,11 +4,13 @@
 //! `mkdir`, `rmdir` and `rename` stay single calls to the child. The price is that a directory's ids have to be
 //! learned from its entries. Only directories are wrapped; every other node is the child's own.
 
+mod aliases;
 mod catalog;
 mod covered;
 mod directory;
 mod inspect;
 mod listing;
+mod shown;
 mod sides;
 mod spares;
 mod stored;
@@ -66,8 +68,8 @@ pub fn is_stored_name(name: &std::ffi::OsStr) -> bool {
 /// Whether `codec` opens any name in the top of `child`, or `None` if no sealed name is there.
 #[doc(hidden)]
 pub fn recognises(child: &dyn Ply, codec: Box<dyn NameCodec>) -> Result<Option<bool>> {
-    let listing = listing::read(&*child.root(), &Ring::single(codec).keys(), None)?;
-    let opened = !listing.opened.is_empty();
+    let listing = listing::read(&*child.root(), &Ring::single(codec).keys(), None, 0)?;
+    let opened = !listing.shown.scopes().is_empty();
     Ok((opened || !listing.unopened.is_empty()).then_some(opened))
 }
 

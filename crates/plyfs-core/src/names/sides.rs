@@ -77,9 +77,7 @@ impl Directory {
         let hash = hash?;
         // Conflict copies share the side file of their original.
         let shared = self.refresh().is_err()
-            || self.catalog().0.aliases.values().any(|alias| {
-                alias.entry != stored.entry && stored::long_hash(&alias.entry).as_ref() == Some(&hash)
-            })
+            || self.catalog().0.aliases.share_side(&stored.entry, &hash)
             || (aliased && !(gone(&stored::long_entry(&hash)) && gone(&stored::hashed_entry(&hash))));
         (!shared).then_some(hash)
     }

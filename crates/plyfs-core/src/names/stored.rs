@@ -147,6 +147,10 @@ pub(super) fn parse(entry: &OsStr) -> Spelling {
         _ if !ours => Spelling::Foreign,
         Some(LONG) => Spelling::Long { hash: BASE32.encode(&bytes), variant },
         Some(_) => Spelling::Side { hash: BASE32.encode(&bytes) },
+        // plyfs would have put it in a side file, so sealing its name does not find it.
+        None if bytes.len() > INLINE_MAX => {
+            Spelling::Inline { sealed: bytes, variant: variant.max(Variant::OtherCase) }
+        }
         None => Spelling::Inline { sealed: bytes, variant },
     }
 }

@@ -159,11 +159,14 @@ impl Node for FolderNode {
     }
 
     fn list(&self) -> Result<Vec<DirEntry>> {
+        DirEntry::collect(self)
+    }
+
+    fn scan(&self, visit: &mut plyfs_core::Visit<'_>) -> Result<()> {
         let fd = self.reconnecting(|| self.open_directory())?;
         sys::keep_atime(&fd);
         let mut buffer = [MaybeUninit::uninit(); 32 << 10];
         let mut stream = RawDir::new(&fd, &mut buffer);
-        let mut entries = Vec::new();
         while let Some(entry) = stream.next() {
             let entry = match entry {
                 // The directory has been removed.
@@ -177,10 +180,10 @@ impl Node for FolderNode {
             let stat = || self.folder.permitted(&fd, || self.folder.stat(&fd, name));
             match sys::kind(entry.file_type()).map_or_else(|| stat().map(|stat| stat.attr.kind), Ok) {
                 Err(Errno::NOENT) => {}
-                kind => entries.push(DirEntry { name: name.to_owned(), kind: kind? }),
+                kind => visit(name, kind?),
             }
         }
-        Ok(entries)
+        Ok(())
     }
 
     fn create(&self, name: &OsStr, new: &NewNode<'_>) -> Result<Found> {

@@ -106,9 +106,17 @@ impl Node for SwitchNode {
     }
 
     fn list(&self) -> Result<Vec<DirEntry>> {
-        let mut entries = self.pass(|child| child.list())?;
-        entries.retain(|entry| !(self.is_private && is_own(&entry.name, self.board.level)));
-        Ok(entries)
+        DirEntry::collect(self)
+    }
+
+    fn scan(&self, visit: &mut plyfs_core::Visit<'_>) -> Result<()> {
+        self.pass(|child| {
+            child.scan(&mut |name, kind| {
+                if !(self.is_private && is_own(name, self.board.level)) {
+                    visit(name, kind);
+                }
+            })
+        })
     }
 
     fn create(&self, name: &OsStr, new: &NewNode<'_>) -> Result<Found> {
