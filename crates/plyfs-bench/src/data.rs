@@ -10,6 +10,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use tempfile::TempDir;
 
+use crate::disk::Room;
 use crate::process::output;
 
 pub const MIB: usize = 1 << 20;
@@ -53,6 +54,15 @@ impl Sizes {
     pub fn of(&self, usual: usize) -> usize {
         ((usual as f64 * self.factor).round() as usize).max(1)
     }
+
+    pub fn room(&self, mib: usize, inodes: usize) -> Room {
+        Room { mib: self.of(mib) as u64, inodes: self.of(inodes) as u64 }
+    }
+
+    /// The files in the git repository.
+    pub fn sources(&self) -> usize {
+        self.of(10_000)
+    }
 }
 
 pub struct Data {
@@ -61,6 +71,7 @@ pub struct Data {
     scratch: TempDir,
     large: OnceCell<Vec<u8>>,
     tree: OnceCell<Tree>,
+    sources: OnceCell<Tree>,
 }
 
 pub struct Tree {
@@ -74,7 +85,14 @@ impl Data {
         let mut scratch = TempDir::new_in(disk)?;
         // It goes with the disk, which is quicker.
         scratch.disable_cleanup(true);
-        Ok(Self { sizes, seed, scratch, large: OnceCell::new(), tree: OnceCell::new() })
+        Ok(Self {
+            sizes,
+            seed,
+            scratch,
+            large: OnceCell::new(),
+            tree: OnceCell::new(),
+            sources: OnceCell::new(),
+        })
     }
 
     /// A generator that depends on the seed and the purpose alone, whatever else has been drawn.
@@ -93,7 +111,17 @@ impl Data {
     }
 
     pub fn tree(&self) -> &Tree {
-        self.tree.get_or_init(|| Tree::generate(&mut self.rng("tree"), self.sizes.files))
+        self.tree.get_or_init(|| Tree::generate(&mut self.rng("tree"), self.sizes.files, bytes))
+    }
+
+    /// A larger tree, of text, so that git has as much to inflate as in a real project.
+    pub fn sources(&self) -> &Tree {
+        self.sources.get_or_init(|| {
+            let mut rng = self.rng("sources");
+            let words: Vec<_> =
+                (0..256).map(|number| name(&mut rng, number) + ["\n", " ", " ", " "][number % 4]).collect();
+            Tree::generate(&mut rng, self.sizes.sources(), |rng, length| text(rng, &words, length))
+        })
     }
 
     /// A folder on the disk that `fill` fills once for all systems.
@@ -120,7 +148,7 @@ impl Data {
 }
 
 impl Tree {
-    fn generate(rng: &mut Rng, files: usize) -> Self {
+    fn generate(rng: &mut Rng, files: usize, content: impl Fn(&mut Rng, usize) -> Vec<u8>) -> Self {
         let mut folders = vec![PathBuf::from(TREE)];
         while folders.len() < files / FILES_A_FOLDER {
             let parent = &folders[rng.usize(..folders.len())];
@@ -132,7 +160,7 @@ impl Tree {
             // Squaring crowds a few folders and leaves most small.
             let folder = &folders[(rng.f64().powi(2) * folders.len() as f64) as usize];
             let size = source_size(rng);
-            (folder.join(name(rng, number) + ".c"), bytes(rng, size))
+            (folder.join(name(rng, number) + ".c"), content(rng, size))
         };
         Self { files: (0..files).map(file).collect(), folders }
     }
@@ -145,14 +173,26 @@ impl Tree {
 
 /// Log-normal, fitted to a Debian /usr/include: a median near 5 KB and a mean near 14 KB.
 fn source_size(rng: &mut Rng) -> usize {
-    let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos();
-    ((4900.0 * (1.45 * normal).exp()) as usize).min(MIB)
+    ((4900.0 * (1.45 * normal(rng)).exp()) as usize).min(MIB)
+}
+
+pub fn normal(rng: &mut Rng) -> f64 {
+    (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos()
 }
 
 /// The number makes it unique.
 fn name(rng: &mut Rng, number: usize) -> String {
     let letters: String = (0..rng.usize(2..=14)).map(|_| rng.lowercase()).collect();
     format!("{letters}{number}")
+}
+
+fn text(rng: &mut Rng, words: &[String], length: usize) -> Vec<u8> {
+    let mut text = Vec::new();
+    while text.len() < length {
+        text.extend_from_slice(words[rng.usize(..words.len())].as_bytes());
+    }
+    text.truncate(length);
+    text
 }
 
 fn bytes(rng: &mut Rng, length: usize) -> Vec<u8> {
@@ -169,7 +209,7 @@ mod tests {
 
     #[test]
     fn the_tree_is_shaped_like_source_code() {
-        let tree = Tree::generate(&mut Rng::with_seed(1), USUAL.files);
+        let tree = Tree::generate(&mut Rng::with_seed(1), USUAL.files, bytes);
         let paths: HashSet<_> = tree.files.iter().map(|(path, _)| path).chain(&tree.folders).collect();
         assert_eq!(paths.len(), 4400);
         assert_eq!(tree.folders.iter().map(|folder| folder.components().count()).max(), Some(DEPTH));

@@ -31,18 +31,6 @@ pub fn peak_mib(process: u32) -> Result<f64> {
     mebibytes(&format!("/proc/{process}/status"), "VmHWM")
 }
 
-/// User and system time of all its threads.
-pub fn cpu_seconds(process: u32) -> Result<[f64; 2]> {
-    // USER_HZ, which is part of the kernel's interface.
-    const TICKS: f64 = 100.0;
-    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
-    // They are fields 14 and 15. Field 2, the name, may hold spaces and brackets.
-    let (_, rest) = stat.rsplit_once(')').context("the process has no name")?;
-    let seconds =
-        |place| anyhow::Ok(rest.split_whitespace().nth(place).unwrap_or_default().parse::<f64>()? / TICKS);
-    Ok([seconds(11)?, seconds(12)?])
-}
-
 fn mebibytes(file: &str, key: &str) -> Result<f64> {
     Ok(field(file, key)?.trim_end_matches(" kB").parse::<f64>()? / 1024.0)
 }

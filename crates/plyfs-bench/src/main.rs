@@ -4,7 +4,9 @@
 //! tables, [`systems::SYSTEMS`] and [`suites::SUITES`], and the rest follows from their rows.
 
 mod bare;
+mod busy;
 mod chart;
+mod cpu;
 mod data;
 mod disk;
 mod host;
@@ -38,6 +40,9 @@ use subject::{Subject, labelled};
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    if options.spin {
+        busy::spin();
+    }
     match options.serve_bare.as_deref().map_or_else(|| run(&options), bare::serve) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

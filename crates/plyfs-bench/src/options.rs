@@ -10,7 +10,7 @@ use clap::builder::PossibleValuesParser;
 
 use crate::run::Plan;
 use crate::subject::{Build, Subject, find_program};
-use crate::suites::{SUITES, Suite};
+use crate::suites::{Names, SPEED, SUITES, Suite};
 use crate::systems::{SYSTEMS, System};
 use crate::workloads::Workload;
 
@@ -19,8 +19,8 @@ const LONG_SECONDS: f64 = 10.0;
 /// Times plyfs beside a plain folder and other encrypted file systems.
 #[derive(Parser)]
 pub struct Options {
-    /// The suites to run
-    #[arg(default_value = "main", value_delimiter = ',', value_parser = names(SUITES.iter().map(|s| s.name).chain(["all"])))]
+    /// The suites to run; `speed` is those that hold the default mount against gocryptfs and securefs
+    #[arg(default_value = "main", value_delimiter = ',', value_parser = names(SUITES.iter().map(|s| s.name).chain(["speed", "all"])))]
     suites: Vec<String>,
     /// Run only these systems, separated by commas
     #[arg(long, value_delimiter = ',', value_parser = names(SYSTEMS.iter().map(|s| s.name)))]
@@ -61,6 +61,9 @@ pub struct Options {
     /// Serve the file system that does nothing
     #[arg(long, hide = true)]
     pub serve_bare: Option<PathBuf>,
+    /// Be a busy loop
+    #[arg(long, hide = true)]
+    pub spin: bool,
 }
 
 fn names(all: impl Iterator<Item = &'static str>) -> PossibleValuesParser {
@@ -73,32 +76,46 @@ fn within(text: &str, least: f64, most: f64) -> Result<f64, String> {
     number.ok_or(format!("it is not a number from {least} to {most}"))
 }
 
-fn chosen(list: &[String], name: &str) -> bool {
-    list.is_empty() || list.iter().any(|item| item == name)
+fn chosen(list: &[impl AsRef<str>], name: &str) -> bool {
+    list.is_empty() || list.iter().any(|item| item.as_ref() == name)
 }
 
 impl Options {
-    fn suites(&self) -> impl Iterator<Item = &'static Suite> {
-        SUITES.iter().filter(|suite| chosen(&self.suites, suite.name) || chosen(&self.suites, "all"))
+    /// The systems and the workloads that the named suites keep of this one, if they keep it at all.
+    fn part(&self, suite: &Suite) -> Option<(Names, Names)> {
+        if chosen(&self.suites, suite.name) || chosen(&self.suites, "all") {
+            return Some((&[], &[]));
+        }
+        let part = SPEED.iter().find(|(name, ..)| *name == suite.name && chosen(&self.suites, "speed"));
+        part.map(|&(_, systems, workloads)| (systems, workloads))
     }
 
     fn workloads(&self, suite: &Suite) -> Vec<&'static Workload> {
-        suite.workloads.iter().copied().filter(|workload| chosen(&self.workloads, workload.name)).collect()
+        let kept = |name| self.part(suite).is_some_and(|(_, kept)| chosen(kept, name));
+        suite
+            .workloads
+            .iter()
+            .copied()
+            .filter(|it| kept(it.name) && chosen(&self.workloads, it.name))
+            .collect()
     }
 
     /// Each with its number of rounds.
     fn systems(&self, suite: &Suite) -> Vec<(&'static System, usize)> {
-        let wanted =
-            |(name, _): &&(&str, _)| chosen(&self.systems, name) && !self.workloads(suite).is_empty();
+        let Some((kept, _)) = self.part(suite).filter(|_| !self.workloads(suite).is_empty()) else {
+            return Vec::new();
+        };
+        let wanted = |(name, _): &&(&str, _)| chosen(kept, name) && chosen(&self.systems, name);
         let look_up = |&(name, rounds)| (System::named(name), self.rounds.map_or(rounds, usize::from));
         suite.systems.iter().filter(wanted).map(look_up).collect()
     }
 
     pub fn programs(&self) -> BTreeSet<&'static str> {
         let mut programs = BTreeSet::new();
-        for suite in self.suites() {
+        for suite in SUITES {
             for (system, _) in self.systems(suite) {
                 programs.extend(suite.programs);
+                programs.extend(self.workloads(suite).iter().flat_map(|workload| workload.programs));
                 programs.extend(system.version.split_whitespace().next().filter(|_| !system.is_plyfs()));
             }
         }
@@ -125,7 +142,7 @@ impl Options {
                 "two binaries have the label {label}"
             );
         }
-        let mut plans = self.suites().map(|suite| self.plan(suite, &builds)).collect::<Result<Vec<_>>>()?;
+        let mut plans = SUITES.iter().map(|suite| self.plan(suite, &builds)).collect::<Result<Vec<_>>>()?;
         plans.retain(|plan| !plan.subjects.is_empty());
 
         let systems = plans.iter().flat_map(|plan| &plan.subjects).map(|subject| subject.system.name);

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use serde::Serialize;
 
 use crate::host::Host;
-use crate::results::{Column, Results, Speed, Stop, least, mean};
+use crate::results::{Column, Results, Speed, Stop, least, mean, mean_without_best};
 use crate::scene::SECONDS;
 use crate::suites::Suite;
 use crate::targets::{Judgement, Verdict, rivals};
@@ -95,11 +95,13 @@ impl Chapter {
     }
 
     fn speeds(&self, out: &mut Formatter, title: &str, pairs: &[(&Column, Vec<&Column>)]) -> fmt::Result {
-        let mut lines = vec![line(title, self.titles().chain(["Geometric mean", "Lowest"]))];
+        let mut lines =
+            vec![line(title, self.titles().chain(["Geometric mean", "Without the best", "Lowest"]))];
         for (own, others) in pairs {
             let speeds: Vec<_> =
                 self.results.timed_rows().iter().map(|&row| self.results.speed(own, others, row)).collect();
-            let cells = speeds.iter().copied().chain([mean(&speeds), least(&speeds)]);
+            let cells =
+                speeds.iter().copied().chain([mean(&speeds), mean_without_best(&speeds), least(&speeds)]);
             lines.push(line(
                 &own.name,
                 cells.map(|speed| speed.as_ref().map(Speed::to_string).unwrap_or_default()),
@@ -167,7 +169,7 @@ impl Display for Chapter {
         }
         self.comparisons(out)?;
         for (figure, title) in self.suite.figures {
-            self.figures(out, title, |column, row| column.cells[row].median(figure))?;
+            self.figures(out, title, |column, row| column.cells[row].summary(figure))?;
         }
         let mut lines = vec![line("Target", ["Wanted", "Measured", "Verdict"])];
         for Judgement { what, target, measured, verdict } in &self.targets {

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::scene::SECONDS;
-use crate::stats::{geometric_mean, median, rounded};
+use crate::scene::{LONGEST_CALL, LONGEST_PROBE, SECONDS};
+use crate::stats::{geometric_mean, median, minimum, rounded};
 
 #[derive(Serialize)]
 pub struct Results {
@@ -66,6 +66,31 @@ impl Cell {
     pub fn median(&self, figure: &str) -> Option<f64> {
         self.samples.get(figure).filter(|_| self.stop.is_none()).map(|samples| median(samples))
     }
+
+    /// The one value that stands for all rounds: the longest of waits, and the median of anything else.
+    pub fn summary(&self, figure: &str) -> Option<f64> {
+        match figure {
+            LONGEST_CALL | LONGEST_PROBE => {
+                self.samples.get(figure).filter(|_| self.stop.is_none())?.iter().copied().reduce(f64::max)
+            }
+            _ => self.median(figure),
+        }
+    }
+}
+
+impl Column {
+    /// The largest summary of any workload. Unknown if one was stopped, since it might have been that one.
+    pub fn largest(&self, figure: &str) -> Option<f64> {
+        let summaries = self.cells.iter().filter_map(|cell| cell.summary(figure));
+        summaries.reduce(f64::max).filter(|_| self.cells.iter().all(|cell| cell.stop.is_none()))
+    }
+
+    /// Its figure for an item, as a multiple of the least among `others`.
+    pub fn share(&self, others: &[&Self], row: usize, figure: &str) -> Option<f64> {
+        let each = |column: &Self| Some(column.cells[row].median(figure)? / column.size as f64);
+        let theirs: Vec<_> = others.iter().map(|other| each(other)).collect::<Option<_>>()?;
+        Some(each(self)? / minimum(&theirs))
+    }
 }
 
 impl Results {
@@ -123,6 +148,13 @@ pub fn mean(speeds: &[Option<Speed>]) -> Option<Speed> {
     let ratios: Vec<_> = speeds.iter().map(|speed| Some(speed.as_ref()?.ratio)).collect::<Option<_>>()?;
     let at_least = speeds.iter().flatten().any(|speed| speed.at_least);
     (!ratios.is_empty()).then(|| Speed { ratio: geometric_mean(&ratios), at_least })
+}
+
+/// The mean of all but the highest, which no single workload can carry.
+pub fn mean_without_best(speeds: &[Option<Speed>]) -> Option<Speed> {
+    let mut sorted: Vec<_> = speeds.iter().copied().collect::<Option<_>>()?;
+    sorted.sort_by(|a, b| b.ratio.total_cmp(&a.ratio));
+    mean(&sorted.into_iter().skip(1).map(Some).collect::<Vec<_>>())
 }
 
 impl std::fmt::Display for Speed {

@@ -8,12 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use plyfs_testkit::Seaweed;
 
+use crate::busy::Loops;
 use crate::data::{Data, Sizes};
 use crate::disk::{Disk, Room};
 use crate::host::peak_mib;
 use crate::process::stop_if_interrupted;
 use crate::results::{Cell, Column, Results, Row, Stop};
-use crate::scene::{Notes, PEAK, SECONDS, Scene, watched};
+use crate::scene::{CPU, Notes, PEAK, SECONDS, Scene, watched};
 use crate::stats::rotation;
 use crate::subject::Subject;
 use crate::suites::{Suite, WEED};
@@ -67,7 +68,13 @@ impl Plan {
         // Some need does not shrink with the size.
         let spare = if self.sizes.factor < 1.0 { 32 * stores } else { 0 };
         let Room { mib, inodes } = self.suite.room;
-        Room { mib: SHARED.mib + scaled(mib) + spare, inodes: SHARED.inodes + scaled(inodes) }
+        let mut room = Room { mib: SHARED.mib + scaled(mib) + spare, inodes: SHARED.inodes + scaled(inodes) };
+        let all = self.workloads.iter().flat_map(|workload| [Some(*workload), workload.needs]).flatten();
+        for workload in all.map(|workload| (workload.name, workload)).collect::<BTreeMap<_, _>>().values() {
+            let own = (workload.room)(&self.sizes);
+            room = Room { mib: room.mib + own.mib * stores, inodes: room.inodes + own.inodes * stores };
+        }
+        room
     }
 
     /// Only an interruption or a fault of the disk is an error. A system that fails gets that in its cell.
@@ -152,7 +159,8 @@ impl<'a> Lane<'a> {
             for (&figure, &value) in &figures {
                 self.cells[row].samples.entry(figure).or_default().push(value);
             }
-            return Ok(figures.get(SECONDS).map(|seconds| format!("{seconds:.3}")));
+            let cpu = figures.get(CPU).map(|cpu| format!(" (CPU {cpu:.3})")).unwrap_or_default();
+            return Ok(figures.get(SECONDS).map(|seconds| format!("{seconds:.3}{cpu}")));
         };
         stop_if_interrupted()?;
         self.stopped.push(workload.name);
@@ -175,11 +183,11 @@ impl<'a> Lane<'a> {
         };
         if (workload.applies)(&used.volume) {
             if let Some(needed) = workload.needs.filter(|needed| !used.had.contains(&needed.name)) {
-                let prepared = self.step(&used.volume, needed, &Notes::default());
+                let prepared = self.step(&used.volume, needed, false, &Notes::default());
                 prepared.inspect_err(|_| self.stopped.push(needed.name)).context("preparing")?;
                 used.had.push(needed.name);
             }
-            self.step(&used.volume, workload, notes)?;
+            self.step(&used.volume, workload, self.plan.suite.busy, notes)?;
             if workload.with_unmount {
                 *notes.figures.borrow_mut().entry(SECONDS).or_default() +=
                     used.volume.unmounting.get().as_secs_f64();
@@ -187,23 +195,26 @@ impl<'a> Lane<'a> {
             used.had.push(workload.name);
             if let Some(step) = workload.verify.filter(|_| verify) {
                 let verifying = Workload { mounts: true, maps: false, run: step, ..*workload };
-                self.step(&used.volume, &verifying, &Notes::default()).context("verifying")?;
+                self.step(&used.volume, &verifying, false, &Notes::default()).context("verifying")?;
             }
         }
         self.used = Some(used);
         Ok(())
     }
 
-    fn step(&self, volume: &Volume, workload: &Workload, notes: &Notes) -> Result<()> {
+    fn step(&self, volume: &Volume, workload: &Workload, busy: bool, notes: &Notes) -> Result<()> {
         let work = |mount: &Mount| {
             self.disk.sync()?;
-            let scene = Scene { volume, mount, data: self.data, limit: self.plan.limit, notes };
+            let loops = busy.then(Loops::start).transpose()?;
+            let (limit, with_unmount) = (self.plan.limit, workload.with_unmount);
+            let scene = Scene { volume, mount, data: self.data, limit, busy, with_unmount, notes };
             // The floor keeps a short --limit from failing the work that is off the clock.
             let patience = LENIENCE * self.plan.limit.max(Duration::from_secs(self.plan.suite.limit));
             let (result, stuck) =
                 watched(mount.daemon_id().filter(|_| !workload.maps), patience, || (workload.run)(&scene));
             ensure!(!stuck, "gave up after {patience:?}");
             result?;
+            loops.map_or(Ok(()), Loops::stop)?;
             if let Some(daemon) = mount.daemon_id() {
                 scene.note(PEAK, peak_mib(daemon)?);
             }

@@ -10,14 +10,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::busy::probed;
+use crate::cpu::Cpu;
 use crate::data::Data;
-use crate::host::cpu_seconds;
 use crate::volume::{Mount, Volume};
 
 pub const SECONDS: &str = "seconds";
+pub const CPU: &str = "daemon_cpu_seconds";
 pub const USER: &str = "daemon_user_seconds";
 pub const SYSTEM: &str = "daemon_system_seconds";
 pub const PEAK: &str = "peak_mib";
+pub const LONGEST_CALL: &str = "longest_call_ms";
+pub const LONGEST_PROBE: &str = "longest_probe_ms";
 
 /// What one step found.
 #[derive(Default)]
@@ -32,6 +36,10 @@ pub struct Scene<'a> {
     pub mount: &'a Mount,
     pub data: &'a Data,
     pub limit: Duration,
+    /// Whether busy loops run beside it, in which case waits are measured.
+    pub busy: bool,
+    /// Whether the unmount is timed too, so that the daemon must not be given time to rest before it.
+    pub with_unmount: bool,
     pub notes: &'a Notes,
 }
 
@@ -57,16 +65,49 @@ impl Scene<'_> {
     }
 
     pub fn timed_without_limit<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let cpu = || self.mount.daemon_id().map(cpu_seconds).transpose();
-        let before = cpu()?;
-        let start = Instant::now();
-        let value = work()?;
-        self.note(SECONDS, start.elapsed().as_secs_f64());
-        if let Some((before, after)) = before.zip(cpu()?) {
-            self.note(USER, after[0] - before[0]);
-            self.note(SYSTEM, after[1] - before[1]);
+        let daemon = self.mount.daemon_id();
+        let before = daemon.map(Cpu::of).transpose()?;
+        let clocked = || {
+            let start = Instant::now();
+            work().inspect(|_| self.note(SECONDS, start.elapsed().as_secs_f64()))
+        };
+        let value = if self.busy {
+            let (value, longest) = probed(&self.mount.path, clocked)?;
+            self.note_wait(LONGEST_PROBE, longest);
+            value
+        } else {
+            clocked()?
+        };
+        let after = daemon.map(if self.with_unmount { Cpu::of } else { Cpu::at_rest }).transpose()?;
+        if let Some((before, after)) = before.zip(after) {
+            self.note(CPU, after.total - before.total);
+            self.note(USER, after.user - before.user);
+            self.note(SYSTEM, after.system - before.system);
         }
         Ok(value)
+    }
+
+    /// Makes one system call, and on a busy machine notes how long it took.
+    pub fn call<T>(&self, call: impl FnOnce() -> T) -> T {
+        let start = self.busy.then(Instant::now);
+        let value = call();
+        if let Some(start) = start {
+            self.note_wait(LONGEST_CALL, start.elapsed());
+        }
+        value
+    }
+
+    fn note_wait(&self, figure: &'static str, wait: Duration) {
+        let mut figures = self.notes.figures.borrow_mut();
+        let longest = figures.entry(figure).or_default();
+        *longest = longest.max(wait.as_secs_f64() * 1000.0);
+    }
+
+    /// Turns the CPU time of work that ran for a fixed time into that of one unit of it.
+    pub fn divide_cpu(&self, units: f64) {
+        for figure in [CPU, USER, SYSTEM] {
+            self.notes.figures.borrow_mut().entry(figure).and_modify(|seconds| *seconds /= units);
+        }
     }
 }
 

@@ -2,11 +2,17 @@
 
 use crate::data::{Sizes, USUAL};
 use crate::disk::Room;
-use crate::scene::{PEAK, SECONDS, SYSTEM, USER};
-use crate::targets::Target::{self, Below, Each, Growth, Least, Mean};
-use crate::workloads::{Workload, apps, file, floor, million, offline, patterns, stored, stream, tree, wide};
+use crate::scene::{CPU, LONGEST_CALL, LONGEST_PROBE, PEAK, SECONDS, SYSTEM, USER};
+use crate::targets::Target::{self, Below, Each, Growth, Least, LessCpu, Mean, Wait};
+use crate::workloads::{
+    Workload, apps, file, floor, git, million, offline, patterns, rsync, servers, sqlite, stored, stream,
+    tree, wide,
+};
 
 pub type Names = &'static [&'static str];
+
+/// The name of a figure, and the words for it.
+pub type Figure = (&'static str, &'static str);
 
 pub struct Suite {
     pub name: &'static str,
@@ -14,7 +20,7 @@ pub struct Suite {
     /// Each with its number of rounds.
     pub systems: &'static [(&'static str, usize)],
     pub workloads: &'static [&'static Workload],
-    /// The programs that it needs besides its systems.
+    /// The programs that it needs besides those of its systems and workloads.
     pub programs: Names,
     pub sizes: Sizes,
     /// Seconds, for one workload on one system.
@@ -23,12 +29,14 @@ pub struct Suite {
     pub room: Room,
     /// Whether the speed of the disk bears on its targets.
     pub disk_bound: bool,
+    /// Whether busy loops run beside the workloads.
+    pub busy: bool,
     /// Whether times are also given for one item.
     pub per_item: bool,
     /// Tables of the speed of the first systems over the fastest of the second.
     pub speeds: &'static [(Names, Names)],
-    /// Tables of a figure other than time: its name and its title.
-    pub figures: &'static [(&'static str, &'static str)],
+    /// Tables of a figure other than time.
+    pub figures: &'static [Figure],
     pub targets: &'static [Target],
 }
 
@@ -38,13 +46,27 @@ const PEERS: Names = &["gocryptfs", "securefs"];
 const GOCRYPTFS: Names = &["gocryptfs"];
 const PLAIN: Names = &["plain"];
 const PLYFS: Names = &["plyfs"];
-/// Every workload of the suite.
+/// Every workload, or every system, of the suite.
 const ALL: Names = &[];
 
-const PEAKS: &[(&str, &str)] = &[(PEAK, "Daemon's peak memory, MiB")];
+const PEAK_TABLE: Figure = (PEAK, "Daemon's peak memory, MiB");
+const CPU_TABLE: Figure = (CPU, "Daemon's CPU seconds");
+const CALLS: Figure = (LONGEST_CALL, "Longest read or write call, ms");
+const PROBES: Figure = (LONGEST_PROBE, "Longest wait of the probe, ms");
 
-const TENFOLD: &[Target] =
-    &[Growth("plyfs-10x", PLYFS, 1.5), Below("plyfs-10x", ALL, (PEAK, "peak MiB"), 100.0)];
+const RIVALS: &[(&str, usize)] = &[("plyfs", 3), ("gocryptfs", 3), ("securefs", 3)];
+const CHACHA_ALONE: Names = &["plyfs-chacha-1-thread"];
+const TENFOLD: Target = Growth("plyfs-10x", PLYFS, (SECONDS, "time"), 1.5);
+
+/// What `speed` stands for: suites, each with the systems and the workloads that are kept of it.
+pub const SPEED: &[(&str, Names, Names)] = &[
+    ("main", &["plyfs", "gocryptfs", "securefs"], ALL),
+    ("busy", ALL, ALL),
+    ("threads", &["plyfs-chacha", "plyfs-chacha-1-thread"], &["write", "read"]),
+    ("work", ALL, ALL),
+    ("apps", ALL, ALL),
+    ("scale-wide", ALL, ALL),
+];
 
 const SUITE: Suite = Suite {
     name: "",
@@ -66,6 +88,7 @@ const SUITE: Suite = Suite {
     // With some to spare: a nearly full ext4 allocates slowly.
     room: Room { mib: 420, inodes: 20_000 },
     disk_bound: true,
+    busy: false,
     per_item: false,
     speeds: &[(PLYFS, GOCRYPTFS)],
     figures: &[],
@@ -97,10 +120,11 @@ pub const SUITES: &[Suite] = &[
             (&["plyfs", "plyfs-kernel"], PLAIN),
             (&["plyfs-kernel"], &["plain-cold"]),
         ],
-        figures: &[(USER, "Daemon's CPU seconds, user"), (SYSTEM, "Daemon's CPU seconds, kernel")],
+        figures: &[CPU_TABLE, (USER, "Daemon's CPU seconds, user"), (SYSTEM, "Daemon's CPU seconds, kernel")],
         targets: &[
-            Mean("plyfs", PEERS, 2.5),
-            Least("plyfs", PEERS, 1.4),
+            Mean("plyfs", PEERS, 2.4),
+            Least("plyfs", PEERS, 1.6),
+            LessCpu("plyfs", PEERS),
             Each("plyfs", PLAIN, &["write"], 0.8),
             Mean("plyfs-packed", PEERS, 1.5),
             Each("plyfs-album", &["plyfs-packed"], &["write", "read"], 0.5),
@@ -108,6 +132,22 @@ pub const SUITES: &[Suite] = &[
             Mean("plyfs-erasure", GOCRYPTFS, 1.0),
             Mean("plyfs-split", GOCRYPTFS, 0.5),
             Mean("plyfs-kernel", &["plain-cold"], 0.7),
+        ],
+        ..SUITE
+    },
+    Suite {
+        name: "busy",
+        title: "The eight workloads on a busy machine",
+        systems: RIVALS,
+        limit: 60,
+        busy: true,
+        speeds: &[(PLYFS, PEERS)],
+        figures: &[CPU_TABLE, CALLS, PROBES],
+        targets: &[
+            Mean("plyfs", PEERS, 1.2),
+            Least("plyfs", PEERS, 0.9),
+            Wait("plyfs", GOCRYPTFS, CALLS),
+            Wait("plyfs", GOCRYPTFS, PROBES),
         ],
         ..SUITE
     },
@@ -141,10 +181,15 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "threads",
         title: "Threads and ciphers",
-        systems: &[("plyfs", 2), ("plyfs-1-thread", 2), ("plyfs-chacha", 2), ("plyfs-chacha-1-thread", 2)],
+        systems: &[("plyfs", 2), ("plyfs-1-thread", 2), ("plyfs-chacha", 5), ("plyfs-chacha-1-thread", 5)],
         workloads: &[&offline::IMPORT, &offline::EXPORT, &offline::CHECK, &file::WRITE, &file::READ],
         room: Room { mib: 900, inodes: 20_000 },
-        speeds: &[(PLYFS, &["plyfs-1-thread"]), (&["plyfs-chacha"], &["plyfs-chacha-1-thread"])],
+        speeds: &[(PLYFS, &["plyfs-1-thread"]), (&["plyfs-chacha"], CHACHA_ALONE)],
+        figures: &[CPU_TABLE],
+        targets: &[
+            Each("plyfs-chacha", CHACHA_ALONE, &["write"], 1.3),
+            Each("plyfs-chacha", CHACHA_ALONE, &["read"], 1.2),
+        ],
         ..SUITE
     },
     Suite {
@@ -162,22 +207,51 @@ pub const SUITES: &[Suite] = &[
         ..SUITE
     },
     Suite {
+        name: "work",
+        title: "Real work",
+        systems: RIVALS,
+        workloads: &[
+            &git::CLONE,
+            &git::STATUS,
+            &git::CHECKOUT,
+            &sqlite::INSERTS,
+            &file::SMALL_WRITES,
+            &servers::FILE,
+            &servers::MAIL,
+            &servers::WEB,
+            &rsync::RSYNC,
+        ],
+        limit: 180,
+        room: Room { mib: 50, inodes: 1000 },
+        speeds: &[(PLYFS, PEERS)],
+        figures: &[CPU_TABLE],
+        targets: &[Each("plyfs", PEERS, ALL, 1.5), LessCpu("plyfs", PEERS)],
+        ..SUITE
+    },
+    Suite {
         name: "apps",
         title: "dbench and db_bench",
-        systems: &[("plyfs", 2), ("gocryptfs", 2)],
+        systems: RIVALS,
         workloads: &[
             &apps::DBENCH,
+            &apps::DBENCH_16,
             &apps::FILL_SEQ,
             &apps::FILL_RANDOM,
             &apps::FILL_100K,
             &apps::FILL_SYNC,
             &apps::READ_RANDOM,
+            &apps::READ_SEQ,
+            &apps::READ_REVERSE,
+            &apps::OVERWRITE,
         ],
-        programs: &["dbench", "db_bench"],
-        room: Room { mib: 600, inodes: 20_000 },
+        room: Room { mib: 500, inodes: 20_000 },
+        speeds: &[(PLYFS, PEERS)],
+        figures: &[CPU_TABLE],
         targets: &[
-            Each("plyfs", GOCRYPTFS, &["dbench"], 2.5),
-            Each("plyfs", GOCRYPTFS, &["fillseq", "fillrandom", "fill100K", "fillsync", "readrandom"], 1.0),
+            Each("plyfs", PEERS, &["dbench", "dbench-16"], 1.5),
+            Each("plyfs", PEERS, &["fillseq", "fillrandom", "fill100K", "fillsync", "overwrite"], 1.0),
+            Each("plyfs", PEERS, &["readrandom", "readseq", "readreverse"], 1.0),
+            LessCpu("plyfs", PEERS),
         ],
         ..SUITE
     },
@@ -193,7 +267,6 @@ pub const SUITES: &[Suite] = &[
             Each("plyfs", GOCRYPTFS, &["list"], 4.0),
             Below("plyfs", &["rest"], (wide::IDLE_MIB, "MiB before"), 30.0),
             Below("plyfs", &["rest"], (wide::LISTED_MIB, "MiB after"), 100.0),
-            // One tick of the kernel's clock.
             Below("plyfs", &["rest"], (wide::IDLE_CPU, "ms of CPU in 3 idle seconds"), 10.0),
         ],
         ..SUITE
@@ -217,8 +290,8 @@ pub const SUITES: &[Suite] = &[
         room: Room { mib: 540, inodes: 10_000 },
         per_item: true,
         speeds: &[],
-        figures: PEAKS,
-        targets: TENFOLD,
+        figures: &[PEAK_TABLE],
+        targets: &[TENFOLD, Below("plyfs-10x", ALL, (PEAK, "peak MiB"), 100.0)],
         ..SUITE
     },
     Suite {
@@ -270,13 +343,17 @@ pub const SUITES: &[Suite] = &[
         name: "scale-wide",
         title: "A million entries in one directory",
         systems: &[("plyfs", 1), ("plyfs-10x", 1)],
-        workloads: &[&wide::CREATE, &wide::LIST],
+        workloads: &[&wide::CREATE, &wide::LIST, &wide::FIND],
         limit: 180,
         room: Room { mib: 100, inodes: 110_000 },
         per_item: true,
         speeds: &[],
-        figures: PEAKS,
-        targets: TENFOLD,
+        figures: &[CPU_TABLE, PEAK_TABLE],
+        targets: &[
+            TENFOLD,
+            Growth("plyfs-10x", PLYFS, (CPU, "CPU time"), 1.5),
+            Below("plyfs-10x", ALL, (PEAK, "peak MiB"), 150.0),
+        ],
         ..SUITE
     },
 ];
@@ -298,6 +375,10 @@ mod tests {
                 for name in workloads {
                     assert!(suite.workloads.iter().any(|it| it.name == *name), "{} lacks {name}", suite.name);
                 }
+            }
+            for (_, kept, workloads) in SPEED.iter().filter(|(name, ..)| *name == suite.name) {
+                named.extend(*kept);
+                assert!(workloads.iter().all(|name| suite.workloads.iter().any(|it| it.name == *name)));
             }
             for name in named {
                 assert!(systems.contains(&name), "{} lacks {name}", suite.name);

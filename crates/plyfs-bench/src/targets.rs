@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use crate::results::{Column, Results, Speed, Stop, least, mean};
-use crate::stats::rounded;
-use crate::suites::Names;
+use crate::scene::CPU;
+use crate::stats::{minimum, rounded};
+use crate::suites::{Figure, Names};
 
 /// Each names a system first. A speed is over the fastest of the systems that follow.
 #[derive(Clone, Copy)]
@@ -15,10 +16,14 @@ pub enum Target {
     Least(&'static str, Names, f64),
     /// Its speed is at least this on each of these workloads. None means all.
     Each(&'static str, Names, Names, f64),
-    /// On each workload, its time for an item is less than this many times the other's.
-    Growth(&'static str, Names, f64),
+    /// On each workload, its daemon takes less CPU time than that of any of the others.
+    LessCpu(&'static str, Names),
+    /// Its longest wait of this kind, in any workload and round, is no longer than that of any of the others.
+    Wait(&'static str, Names, Figure),
+    /// On each workload, its figure for an item is less than this many times the other's.
+    Growth(&'static str, Names, Figure, f64),
     /// On each of these workloads, a figure, given with its unit, is less than this.
-    Below(&'static str, Names, (&'static str, &'static str), f64),
+    Below(&'static str, Names, Figure, f64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -42,9 +47,11 @@ impl Target {
     /// Its system, the others, and its workloads.
     pub fn names(self) -> (&'static str, Names, Names) {
         match self {
-            Self::Mean(system, over, _) | Self::Least(system, over, _) | Self::Growth(system, over, _) => {
-                (system, over, &[])
-            }
+            Self::Mean(system, over, _)
+            | Self::Least(system, over, _)
+            | Self::LessCpu(system, over)
+            | Self::Wait(system, over, _)
+            | Self::Growth(system, over, ..) => (system, over, &[]),
             Self::Each(system, over, names, _) => (system, over, names),
             Self::Below(system, names, ..) => (system, &[], names),
         }
@@ -97,10 +104,29 @@ impl Target {
             Self::Each(.., goal) => {
                 each.map(|row| at_least(title(row), speed(row), goal, &[row], true)).collect()
             }
-            Self::Growth(.., goal) => {
-                let growth = |row| speed(row).filter(|speed| !speed.at_least).map(|speed| 1.0 / speed.ratio);
-                let unit = format!("times {}: growth of the time for an item", own.size);
-                each.map(|row| below(row, &unit, growth(row), goal)).collect()
+            Self::LessCpu(..) => {
+                let unit = format!("CPU time as a share of the least of {}", over.join(" and "));
+                let share = |row| own.share(&others, row, CPU).filter(|_| others.len() == over.len());
+                each.map(|row| below(row, &unit, share(row), 1.0)).collect()
+            }
+            Self::Wait(.., (figure, unit)) => {
+                let theirs: Option<Vec<_>> = others.iter().map(|other| other.largest(figure)).collect();
+                let (longest, goal) = (own.largest(figure), theirs.map(|theirs| minimum(&theirs)));
+                vec![Judgement {
+                    what: format!("{} against {}: {unit}", own.name, over.join(" and ")),
+                    target: format!("at most {}", goal.map_or("theirs".into(), rounded)),
+                    measured: longest.map_or("none".into(), rounded),
+                    verdict: match longest.zip(goal).filter(|_| whole) {
+                        _ if own.cells.iter().any(|cell| cell.stop.is_some()) => Verdict::Missed,
+                        Some((longest, goal)) if longest <= goal => Verdict::Met,
+                        Some(_) => Verdict::Missed,
+                        None => Verdict::Open,
+                    },
+                }]
+            }
+            Self::Growth(.., (figure, name), goal) => {
+                let unit = format!("times {}: growth of the {name} for an item", own.size);
+                each.map(|row| below(row, &unit, own.share(&others, row, figure), goal)).collect()
             }
             Self::Below(.., (figure, unit), goal) => {
                 let unit = if own.size > 1 { format!("times {}: {unit}", own.size) } else { unit.into() };
@@ -124,8 +150,8 @@ pub fn rivals(others: &[&Column]) -> String {
 mod tests {
     use super::Verdict::{Met, Missed, Open};
     use super::*;
-    use crate::results::{Cell, Row};
-    use crate::scene::SECONDS;
+    use crate::results::{Cell, Row, mean_without_best};
+    use crate::scene::{LONGEST_CALL, SECONDS};
 
     const OVER: f64 = -1.0;
     const FAILED: f64 = -2.0;
@@ -135,7 +161,10 @@ mod tests {
         let cell = |seconds| match seconds {
             OVER => Cell { stop: Some(Stop::OverTheLimit), ..Cell::default() },
             FAILED => Cell { stop: Some(Stop::Failed(String::new())), ..Cell::default() },
-            _ => Cell { samples: [(SECONDS, vec![seconds])].into(), stop: None },
+            _ => {
+                let waits = (LONGEST_CALL, vec![0.1, seconds, 0.1]);
+                Cell { samples: [(SECONDS, vec![seconds]), (CPU, vec![seconds]), waits].into(), stop: None }
+            }
         };
         let column = |&(name, seconds): &(&'static str, [f64; 2])| Column {
             name: name.into(),
@@ -191,7 +220,33 @@ mod tests {
     #[test]
     fn growth_is_for_one_item() {
         let systems = [("own", [1.0, 1.0]), ("own10", [12.0, 20.0])];
-        expect(Target::Growth("own10", &["own"], 1.5), &systems, &[("1.20", Met), ("2.00", Missed)]);
+        expect(
+            Target::Growth("own10", &["own"], (SECONDS, ""), 1.5),
+            &systems,
+            &[("1.20", Met), ("2.00", Missed)],
+        );
+    }
+
+    #[test]
+    fn cpu_time_is_held_against_each_peer() {
+        let (target, own) = (Target::LessCpu("own", &["a", "b"]), ("own", [1.0, 3.0]));
+        expect(target, &[own, ("a", [2.0, 9.0]), ("b", [4.0, 2.0])], &[("0.500", Met), ("1.50", Missed)]);
+        expect(target, &[own, ("a", [2.0, 9.0])], &[("none", Open), ("none", Open)]);
+    }
+
+    #[test]
+    fn one_long_wait_in_any_round_decides() {
+        let (target, peer) = (Target::Wait("own", &["a"], (LONGEST_CALL, "")), ("a", [5.0, 1.0]));
+        expect(target, &[("own", [2.0, 5.0]), peer], &[("5.00", Met)]);
+        expect(target, &[("own", [1.0, 6.0]), peer], &[("6.00", Missed)]);
+        expect(target, &[("own", [1.0, OVER]), peer], &[("none", Missed)]);
+    }
+
+    #[test]
+    fn the_best_workload_cannot_carry_the_mean_without_it() {
+        let speeds = [1.0, 100.0, 4.0].map(|ratio| Some(Speed { ratio, at_least: false }));
+        assert_eq!(mean_without_best(&speeds).unwrap().to_string(), "2.00");
+        assert_eq!(mean_without_best(&speeds[..1]), None);
     }
 
     #[test]

@@ -6,13 +6,29 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::{WORKLOAD, Workload};
+use crate::disk::Room;
 use crate::process::output;
 use crate::scene::{SECONDS, Scene};
 
-const APP: Workload = Workload { wall_clock: false, ..WORKLOAD };
+const DB_BENCH: Workload = Workload { programs: &["db_bench"], wall_clock: false, ..WORKLOAD };
 
-pub const DBENCH: Workload =
-    Workload { name: "dbench", title: "dbench, 2 clients, per GB", run: dbench, ..APP };
+pub const DBENCH: Workload = Workload {
+    name: "dbench",
+    title: "dbench, 2 clients, per GB",
+    programs: &["dbench"],
+    room: |_| Room { mib: 100, inodes: 1000 },
+    wall_clock: false,
+    run: |scene| dbench(scene, 2),
+    ..WORKLOAD
+};
+
+pub const DBENCH_16: Workload = Workload {
+    name: "dbench-16",
+    title: "dbench, 16 clients, per GB",
+    room: |_| Room { mib: 500, inodes: 5000 },
+    run: |scene| dbench(scene, 16),
+    ..DBENCH
+};
 
 macro_rules! fill {
     ($workload:ident, $name:literal, $count:literal, $keys:literal) => {
@@ -22,7 +38,7 @@ macro_rules! fill {
             count: |sizes| sizes.of($count),
             run: |scene| fill(scene, &$workload, $keys),
             verify: Some(|scene| verify_fill(scene, &$workload)),
-            ..APP
+            ..DB_BENCH
         };
     };
 }
@@ -41,7 +57,7 @@ const LOAD: Workload = Workload {
         let keys = format!("--num={}", (LOAD.count)(&scene.data.sizes));
         scene.timed(|| db_bench(scene, LOAD.name, "fillseq,flush", &[&keys, "--disable_wal"]).map(drop))
     },
-    ..APP
+    ..DB_BENCH
 };
 
 pub const READ_RANDOM: Workload = Workload {
@@ -50,19 +66,51 @@ pub const READ_RANDOM: Workload = Workload {
     count: |sizes| sizes.of(100_000),
     needs: Some(&LOAD),
     run: read_random,
-    ..APP
+    ..DB_BENCH
 };
 
-fn dbench(scene: &Scene) -> Result<()> {
-    let (folder, seconds) = (scene.path("dbench"), scene.data.sizes.of(5).max(2).to_string());
+pub const READ_SEQ: Workload = Workload {
+    name: "readseq",
+    title: "db_bench readseq, {} records",
+    count: LOAD.count,
+    run: |scene| on_loaded(scene, &READ_SEQ, "reads").map(drop),
+    ..READ_RANDOM
+};
+
+pub const READ_REVERSE: Workload = Workload {
+    name: "readreverse",
+    title: "db_bench readreverse, {} records",
+    run: |scene| on_loaded(scene, &READ_REVERSE, "reads").map(drop),
+    ..READ_SEQ
+};
+
+pub const OVERWRITE: Workload = Workload {
+    name: "overwrite",
+    title: "db_bench overwrite, {} writes",
+    count: FILL_RANDOM.count,
+    run: |scene| on_loaded(scene, &OVERWRITE, "writes").map(drop),
+    verify: Some(|scene| {
+        let (found, keys) = (records(scene, LOAD.name)?, (LOAD.count)(&scene.data.sizes));
+        ensure!(found == keys, "{found} records are left of {keys}");
+        Ok(())
+    }),
+    ..READ_RANDOM
+};
+
+fn dbench(scene: &Scene, clients: usize) -> Result<()> {
+    let (folder, seconds) = (scene.path(&format!("dbench-{clients}")), scene.data.sizes.of(5).max(2));
+    // dbench warms up for this long first.
+    let warmup = seconds / 5;
     fs::create_dir(&folder)?;
     let mut command = Command::new("dbench");
-    command.args(["--skip-cleanup", "-t", &seconds, "-D"]).arg(&folder).arg("2");
+    command.args(["--skip-cleanup", "-t", &seconds.to_string(), "-D"]).arg(&folder).arg(clients.to_string());
     let printed = scene.timed(|| output(&mut command))?;
     // It compares the outcome of each call with the one that was recorded, and may go on after a difference.
     let complaint = printed.lines().find(|line| line.starts_with('[') || line.contains("ERROR"));
     ensure!(complaint.is_none(), "dbench says: {}", complaint.unwrap_or_default());
-    scene.note(SECONDS, 1000.0 / before(line(&printed, "Throughput")?, "MB/sec")?);
+    let gb_a_second = before(line(&printed, "Throughput")?, "MB/sec")? / 1000.0;
+    scene.note(SECONDS, 1.0 / gb_a_second);
+    scene.divide_cpu(gb_a_second * (warmup + seconds) as f64);
     Ok(())
 }
 
@@ -87,23 +135,35 @@ fn fill(scene: &Scene, workload: &Workload, keys: usize) -> Result<()> {
     note_time(scene, line(&printed, name)?, count)
 }
 
-/// Reads every record, which checks its checksum. Random keys repeat, so about 63 % are distinct.
+/// Reads every record, which checks its checksum, and counts them.
+fn records(scene: &Scene, database: &str) -> Result<usize> {
+    let flags = ["--use_existing_db", "--readonly", "--reads=1000000000"];
+    Ok(before(line(&db_bench(scene, database, "readseq", &flags)?, "readseq")?, "operations;")? as usize)
+}
+
+/// Random keys repeat, so about 63 % are distinct. The margin is five standard deviations.
 fn verify_fill(scene: &Scene, workload: &Workload) -> Result<()> {
-    let printed = db_bench(scene, workload.name, "readseq", &["--use_existing_db", "--readonly"])?;
-    let (found, written) =
-        (before(line(&printed, "readseq")?, "operations;")?, (workload.count)(&scene.data.sizes));
-    let least = if workload.name == FILL_SEQ.name { written } else { written.div_ceil(2) };
-    ensure!((least..=written).contains(&(found as usize)), "{found} records are left of {written} writes");
+    let (found, written) = (records(scene, workload.name)?, (workload.count)(&scene.data.sizes));
+    let distinct = (0.632 * written as f64 - 1.56 * (written as f64).sqrt()) as usize;
+    let least = if workload.name == FILL_SEQ.name { written } else { distinct };
+    ensure!((least..=written).contains(&found), "{found} records are left of {written} writes");
     Ok(())
 }
 
+/// Runs on the loaded database, and returns db_bench's line of results. `counted` is the flag for the count.
+fn on_loaded(scene: &Scene, workload: &Workload, counted: &str) -> Result<String> {
+    let (keys, count) = ((LOAD.count)(&scene.data.sizes), (workload.count)(&scene.data.sizes));
+    let flags = ["--use_existing_db", &format!("--num={keys}"), &format!("--{counted}={count}")];
+    let printed = scene.timed(|| db_bench(scene, LOAD.name, workload.name, &flags))?;
+    let line = line(&printed, workload.name)?;
+    note_time(scene, line, count)?;
+    Ok(line.into())
+}
+
 fn read_random(scene: &Scene) -> Result<()> {
-    let (keys, count) = ((LOAD.count)(&scene.data.sizes), (READ_RANDOM.count)(&scene.data.sizes));
-    let flags = ["--use_existing_db", &format!("--num={keys}"), &format!("--reads={count}")];
-    let printed = scene.timed(|| db_bench(scene, LOAD.name, "readrandom", &flags))?;
-    let line = line(&printed, "readrandom")?;
+    let (line, count) = (on_loaded(scene, &READ_RANDOM, "reads")?, (READ_RANDOM.count)(&scene.data.sizes));
     ensure!(line.contains(&format!("({count} of {count} found)")), "keys are missing: {line}");
-    note_time(scene, line, count)
+    Ok(())
 }
 
 fn line<'a>(printed: &'a str, first_word: &str) -> Result<&'a str> {

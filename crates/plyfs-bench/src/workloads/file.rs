@@ -11,6 +11,7 @@ use crate::data::{Data, MIB, PAGE, Sizes};
 use crate::scene::Scene;
 
 pub const LARGE: &str = "large";
+const PIECEMEAL: &str = "piecemeal";
 const LOG: &str = "log";
 const RECORD: usize = 100;
 
@@ -20,10 +21,22 @@ pub const WRITE: Workload = Workload {
     count: |sizes| sizes.large_mib,
     run: |scene| {
         let large = scene.data.large();
-        scene.timed(|| write(scene, large))
+        scene.timed(|| write(scene, LARGE, large, MIB))
     },
     verify: Some(|scene| expect_content(&scene.path(LARGE), scene.data.large())),
     ..WORKLOAD
+};
+
+pub const SMALL_WRITES: Workload = Workload {
+    name: "small-writes",
+    title: "Write {} MiB in 4 KiB calls, fsync",
+    room: |sizes| sizes.room(300, 10),
+    run: |scene| {
+        let large = scene.data.large();
+        scene.timed(|| write(scene, PIECEMEAL, large, PAGE))
+    },
+    verify: Some(|scene| expect_content(&scene.path(PIECEMEAL), scene.data.large())),
+    ..WRITE
 };
 
 pub const READ: Workload = Workload {
@@ -55,9 +68,9 @@ pub const APPEND: Workload = Workload {
     ..WORKLOAD
 };
 
-pub fn write(scene: &Scene, content: &[u8]) -> Result<()> {
-    let mut file = File::create_new(scene.path(LARGE))?;
-    content.chunks(MIB).try_for_each(|chunk| file.write_all(chunk))?;
+pub fn write(scene: &Scene, name: &str, content: &[u8], call: usize) -> Result<()> {
+    let mut file = File::create_new(scene.path(name))?;
+    content.chunks(call).try_for_each(|chunk| scene.call(|| file.write_all(chunk)))?;
     Ok(file.sync_all()?)
 }
 
@@ -66,7 +79,7 @@ pub fn read(scene: &Scene, expected: &[u8], call: usize) -> Result<()> {
     let mut found = touched_buffer(expected.len());
     scene.timed(|| {
         let mut file = File::open(scene.path(LARGE))?;
-        Ok(found.chunks_mut(call).try_for_each(|chunk| file.read_exact(chunk))?)
+        Ok(found.chunks_mut(call).try_for_each(|chunk| scene.call(|| file.read_exact(chunk)))?)
     })?;
     ensure!(found == expected, "the bytes read are not those written");
     Ok(())
@@ -87,7 +100,7 @@ fn random_read(scene: &Scene) -> Result<()> {
     scene.timed(|| {
         let file = File::open(scene.path(LARGE))?;
         let mut calls = found.chunks_mut(PAGE).zip(&offsets);
-        Ok(calls.try_for_each(|(page, &offset)| file.read_exact_at(page, offset as u64))?)
+        Ok(calls.try_for_each(|(page, &offset)| scene.call(|| file.read_exact_at(page, offset as u64)))?)
     })?;
     for (page, offset) in found.chunks(PAGE).zip(offsets) {
         ensure!(
@@ -107,7 +120,7 @@ fn random_write(scene: &Scene) -> Result<()> {
     scene.timed(|| {
         let file = File::options().write(true).open(scene.path(LARGE))?;
         let mut calls = pages.chunks(PAGE).zip(offsets);
-        Ok(calls.try_for_each(|(page, offset)| file.write_all_at(page, offset as u64))?)
+        Ok(calls.try_for_each(|(page, offset)| scene.call(|| file.write_all_at(page, offset as u64)))?)
     })
 }
 
@@ -127,6 +140,6 @@ fn append(scene: &Scene) -> Result<()> {
     let records = records(scene.data);
     scene.timed(|| {
         let mut file = File::options().append(true).create_new(true).open(scene.path(LOG))?;
-        Ok(records.chunks(RECORD).try_for_each(|record| file.write_all(record))?)
+        Ok(records.chunks(RECORD).try_for_each(|record| scene.call(|| file.write_all(record)))?)
     })
 }

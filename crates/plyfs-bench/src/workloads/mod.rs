@@ -6,10 +6,14 @@
 pub mod apps;
 pub mod file;
 pub mod floor;
+pub mod git;
 mod listing;
 pub mod million;
 pub mod offline;
 pub mod patterns;
+pub mod rsync;
+pub mod servers;
+pub mod sqlite;
 pub mod stored;
 pub mod stream;
 pub mod tree;
@@ -21,6 +25,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::data::Sizes;
+use crate::disk::Room;
 use crate::scene::Scene;
 use crate::stats::grouped;
 use crate::volume::Volume;
@@ -34,6 +39,9 @@ pub struct Workload {
     /// How many items it handles.
     pub count: fn(&Sizes) -> usize,
     pub applies: fn(&Volume) -> bool,
+    pub programs: &'static [&'static str],
+    /// What it takes of each store, besides the room of its suite.
+    pub room: fn(&Sizes) -> Room,
     /// What makes the files that it works on. That is run first, unless this volume has had it.
     pub needs: Option<&'static Workload>,
     /// Whether `run` gets a mount. `verify` always does.
@@ -56,6 +64,8 @@ const WORKLOAD: Workload = Workload {
     title: "",
     count: |_| 1,
     applies: |_| true,
+    programs: &[],
+    room: |_| Room { mib: 0, inodes: 0 },
     needs: None,
     mounts: true,
     wall_clock: true,

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use plyfs_testkit::Proxy;
 
 use super::{Workload, expect_content, file, tree};
+use crate::data::MIB;
 use crate::process::stop_if_interrupted;
 use crate::scene::{Scene, watched};
 
@@ -20,7 +21,7 @@ pub const UPLOAD: Workload = Workload {
     with_unmount: true,
     run: |scene| {
         let large = scene.data.large();
-        scene.timed(|| file::write(scene, large).and_then(|()| await_uploads(scene)))
+        scene.timed(|| file::write(scene, file::LARGE, large, MIB).and_then(|()| await_uploads(scene)))
     },
     ..file::WRITE
 };

@@ -1,15 +1,17 @@
 //! One directory with very many entries, and what a daemon costs at rest.
 
 use std::fs::{self, File};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::listing::{Totals, ls};
 use super::{WORKLOAD, Workload};
-use crate::host::{cpu_seconds, resident_mib};
-use crate::process::stop_if_interrupted;
+use crate::cpu::Cpu;
+use crate::host::resident_mib;
+use crate::process::{output, stop_if_interrupted};
 use crate::scene::Scene;
 
 pub const IDLE_MIB: &str = "idle_mib";
@@ -37,6 +39,9 @@ pub const LIST: Workload = Workload {
     ..CREATE
 };
 
+pub const FIND: Workload =
+    Workload { name: "find", title: "`find -size` over {} entries", run: find, ..LIST };
+
 pub const REST: Workload = Workload {
     name: "rest",
     title: "Around `ls -l` of {} entries",
@@ -56,6 +61,14 @@ fn create(scene: &Scene) -> Result<()> {
     })
 }
 
+fn find(scene: &Scene) -> Result<()> {
+    let mut command = Command::new("find");
+    command.current_dir(&scene.mount.path).args([FOLDER, "-mindepth", "1", "-size", "0"]);
+    let (found, entries) = (scene.timed(|| output(&mut command))?.lines().count(), scene.data.sizes.entries);
+    ensure!(found == entries, "find gave {found} empty files instead of {entries}");
+    Ok(())
+}
+
 fn check(scene: &Scene, listing: &str) -> Result<()> {
     Totals { files: scene.data.sizes.entries, ..Totals::default() }.check(listing)
 }
@@ -71,8 +84,8 @@ fn rest(scene: &Scene) -> Result<()> {
 
     // Idling comes last, when any timer or poll that work starts has been started.
     sleep(SETTLE);
-    let before: f64 = cpu_seconds(daemon)?.iter().sum();
+    let before = Cpu::of(daemon)?.total;
     sleep(Duration::from_secs(3));
-    scene.note(IDLE_CPU, ((cpu_seconds(daemon)?.iter().sum::<f64>() - before) * 1000.0).round());
+    scene.note(IDLE_CPU, ((Cpu::of(daemon)?.total - before) * 1000.0).round());
     Ok(())
 }
