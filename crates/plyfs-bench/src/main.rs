@@ -5,7 +5,7 @@
 
 mod bare;
 mod busy;
-mod chart;
+mod charts;
 mod cpu;
 mod data;
 mod disk;
@@ -103,9 +103,8 @@ fn version(subject: &Subject) -> Option<(String, String)> {
 fn save(report: &Report, out: &Path) -> Result<()> {
     fs::write(out.join("report.md"), report.markdown())?;
     fs::write(out.join("report.json"), serde_json::to_string_pretty(report)? + "\n")?;
-    let main = report.suites.iter().find(|chapter| chapter.name == "main");
-    if let Some(chart) = main.and_then(|main| chart::draw(&main.results)) {
-        fs::write(out.join("chart.svg"), chart)?;
+    for (name, chart) in report.suites.iter().filter_map(Chapter::chart) {
+        fs::write(out.join(name), chart)?;
     }
     Ok(())
 }

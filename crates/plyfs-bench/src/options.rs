@@ -52,7 +52,7 @@ pub struct Options {
     /// Print JSON, with every sample
     #[arg(long)]
     pub json: bool,
-    /// Also write report.md, report.json and chart.svg to this folder, after each suite
+    /// Also write report.md, report.json and the charts to this folder, after each suite
     #[arg(long, value_name = "FOLDER")]
     pub out: Option<PathBuf>,
     /// Only print the programs that this run would need

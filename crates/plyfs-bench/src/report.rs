@@ -8,8 +8,10 @@ use serde::Serialize;
 use crate::host::Host;
 use crate::results::{Column, Results, Speed, Stop, least, mean, mean_without_best};
 use crate::scene::SECONDS;
+use crate::stats::rounded;
 use crate::suites::Suite;
 use crate::targets::{Judgement, Verdict, rivals};
+use crate::workloads::sweep::{POINTS, size_name};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -68,6 +70,32 @@ impl Chapter {
     pub fn failures(&self) -> usize {
         let cells = self.results.systems.iter().flat_map(|column| &column.cells);
         cells.filter(|cell| matches!(cell.stop, Some(Stop::Failed(_)))).count()
+    }
+
+    /// The name of its file, and the SVG.
+    pub fn chart(&self) -> Option<(&'static str, String)> {
+        let (name, draw) = self.suite.chart?;
+        Some((name, draw(&self.results)?))
+    }
+
+    /// A table with a line for each point, if the workload is a sweep.
+    fn points(&self, out: &mut Formatter, row: usize) -> fmt::Result {
+        let (columns, title) = (&self.results.systems, &self.results.workloads[row].title);
+        let names = columns.iter().map(|column| &column.name);
+        let mut lines = vec![line(&format!("{title}, MiB a second, by file and request"), names)];
+        for point in POINTS.iter() {
+            let speeds: Vec<_> =
+                columns.iter().map(|column| column.cells[row].median(&point.figure)).collect();
+            if speeds.iter().any(Option::is_some) {
+                let sizes =
+                    [point.file_kib, point.request_kib].map(|kib| size_name(kib, " ") + "iB").join(", ");
+                lines.push(line(
+                    &sizes,
+                    speeds.into_iter().map(|speed| speed.map(rounded).unwrap_or_default()),
+                ));
+            }
+        }
+        table(out, &lines)
     }
 
     fn titles(&self) -> impl Iterator<Item = &str> {
@@ -168,6 +196,7 @@ impl Display for Chapter {
             })?;
         }
         self.comparisons(out)?;
+        (0..self.results.workloads.len()).try_for_each(|row| self.points(out, row))?;
         for (figure, title) in self.suite.figures {
             self.figures(out, title, |column, row| column.cells[row].summary(figure))?;
         }

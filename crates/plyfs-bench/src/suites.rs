@@ -1,12 +1,13 @@
 //! The table of suites: what runs on what and how often, what is compared, and the targets.
 
+use crate::charts::{self, Chart};
 use crate::data::{Sizes, USUAL};
 use crate::disk::Room;
 use crate::scene::{CPU, LONGEST_CALL, LONGEST_PROBE, PEAK, SECONDS, SYSTEM, USER};
 use crate::targets::Target::{self, Below, Each, Growth, Least, LessCpu, Mean, Wait};
 use crate::workloads::{
     Workload, apps, file, floor, git, million, offline, patterns, rsync, servers, sqlite, stored, stream,
-    tree, wide,
+    sweep, tree, wide,
 };
 
 pub type Names = &'static [&'static str];
@@ -37,6 +38,7 @@ pub struct Suite {
     pub speeds: &'static [(Names, Names)],
     /// Tables of a figure other than time.
     pub figures: &'static [Figure],
+    pub chart: Option<Chart>,
     pub targets: &'static [Target],
 }
 
@@ -65,6 +67,7 @@ pub const SPEED: &[(&str, Names, Names)] = &[
     ("threads", &["plyfs-chacha", "plyfs-chacha-1-thread"], &["write", "read"]),
     ("work", ALL, ALL),
     ("apps", ALL, ALL),
+    ("sweep", ALL, ALL),
     ("scale-wide", ALL, ALL),
 ];
 
@@ -92,6 +95,7 @@ const SUITE: Suite = Suite {
     per_item: false,
     speeds: &[(PLYFS, GOCRYPTFS)],
     figures: &[],
+    chart: None,
     targets: &[],
 };
 
@@ -121,6 +125,7 @@ pub const SUITES: &[Suite] = &[
             (&["plyfs-kernel"], &["plain-cold"]),
         ],
         figures: &[CPU_TABLE, (USER, "Daemon's CPU seconds, user"), (SYSTEM, "Daemon's CPU seconds, kernel")],
+        chart: Some(("chart.svg", charts::bars::draw)),
         targets: &[
             Mean("plyfs", PEERS, 2.4),
             Least("plyfs", PEERS, 1.6),
@@ -253,6 +258,16 @@ pub const SUITES: &[Suite] = &[
             Each("plyfs", PEERS, &["readrandom", "readseq", "readreverse"], 1.0),
             LessCpu("plyfs", PEERS),
         ],
+        ..SUITE
+    },
+    Suite {
+        name: "sweep",
+        title: "File sizes and request sizes",
+        systems: RIVALS,
+        workloads: &[&sweep::WRITE, &sweep::READ, &sweep::REWRITE],
+        room: Room { mib: 950, inodes: 3000 },
+        speeds: &[(PLYFS, PEERS)],
+        chart: Some(("sweep.svg", charts::sweep::draw)),
         ..SUITE
     },
     Suite {

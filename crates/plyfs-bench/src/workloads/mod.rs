@@ -16,6 +16,7 @@ pub mod servers;
 pub mod sqlite;
 pub mod stored;
 pub mod stream;
+pub mod sweep;
 pub mod tree;
 pub mod wide;
 

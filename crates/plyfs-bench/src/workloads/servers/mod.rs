@@ -149,3 +149,20 @@ fn verify(scene: &Scene, server: &Server) -> Result<()> {
     ensure!(found == logged, "the log does not hold what the threads appended");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_short_long_or_changed_fails_its_reader() {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = [folder.path().join("file")];
+        let mut player =
+            Player { number: 0, paths: &paths, log: &paths[0], pool: b"abcdefg", buffer: vec![0; 2] };
+        for stored in ["bcdef", "bcde", "bcdefg", "bcdeX", ""] {
+            fs::write(&paths[0], stored).unwrap();
+            assert_eq!(player.play(&[Action::Serve(0, 1..6)]).is_ok(), stored == "bcdef", "{stored}");
+        }
+    }
+}

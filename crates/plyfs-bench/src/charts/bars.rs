@@ -1,15 +1,11 @@
-//! Draws the main suite as SVG: a panel for each workload, and in it a bar for each encrypted file system.
+//! The main suite: a panel for each workload, and in it a bar for each encrypted file system.
 
+use super::{OTHER, OWN, TEXT, document, placed};
 use crate::results::{Column, Results};
 use crate::scene::SECONDS;
 use crate::stats::minimum;
 
 const SHOWN: &[&str] = &["plyfs", "gocryptfs", "securefs", "cryfs", "encfs"];
-
-// The background is the page's, so each colour has to stand out from both white and near-black.
-const TEXT: &str = "#767d86";
-const OWN: &str = "#2f81f7";
-const OTHER: &str = "#9198a1";
 
 const PANEL: usize = 420;
 const LINE: usize = 20;
@@ -17,27 +13,19 @@ const NAMES: usize = 100;
 const LONGEST_BAR: f64 = 230.0;
 const TOP: usize = 36;
 
-/// None if none of the systems that it shows has run.
 pub fn draw(results: &Results) -> Option<String> {
     let columns = results.columns(SHOWN, results.builds().last().unwrap_or(&""));
     columns.first()?;
     let (rows, panel_height) = (results.timed_rows(), (columns.len() + 2) * LINE);
     let (width, height) = (2 * PANEL, TOP + rows.len().div_ceil(2) * panel_height);
     let caption = "Speed on each workload. A longer bar is faster; the figure is the median time.";
-    let mut svg = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img" font-family="sans-serif" font-size="13" fill="{TEXT}">
-<title>{caption}</title>
-<text x="8" y="18">{caption}</text>
-"#
-    );
+    let mut body = String::new();
     for (place, &row) in rows.iter().enumerate() {
-        let (x, y) = (place % 2 * PANEL, TOP + place / 2 * panel_height);
-        svg += &format!("<g transform=\"translate({x} {y})\">\n{}</g>\n", panel(results, &columns, row));
+        body += &placed(place % 2 * PANEL, TOP + place / 2 * panel_height, &panel(results, &columns, row));
     }
-    Some(svg + "</svg>\n")
+    Some(document(width, height, caption, &body))
 }
 
-/// Titles come from the table of workloads and labels are checked, so no text needs escaping.
 fn panel(results: &Results, columns: &[&Column], row: usize) -> String {
     let title = results.workloads[row].title.replace('`', "");
     let mut svg = format!("<text x=\"8\" y=\"14\" font-size=\"14\" font-weight=\"bold\">{title}</text>\n");
