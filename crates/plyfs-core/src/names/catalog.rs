@@ -1,6 +1,6 @@
 //! What a directory remembers of its entries, in order to find one without listing them all.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
@@ -30,8 +30,6 @@ pub(super) struct Catalog {
     pub(super) scopes: Vec<Scope>,
     pub(super) aliases: Aliases,
     listed: Option<Listed>,
-    /// The last name that was sealed, since the kernel looks a name up just before it makes it.
-    last: Option<Box<(OsString, Stored)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +47,6 @@ impl Catalog {
             scopes: Vec::new(),
             aliases: Aliases::default(),
             listed: None,
-            last: None,
         }
     }
 
@@ -100,7 +97,6 @@ impl Directory {
             (catalog.generation, catalog.scopes, catalog.listed) =
                 (Some(keys.generation), derived.into_iter().collect(), None);
             catalog.aliases = Aliases::default();
-            catalog.last = None;
         }
         (catalog, keys)
     }
@@ -124,7 +120,7 @@ impl Directory {
         let (started, keys) = (Instant::now(), self.keys());
         // FAT keeps times to two seconds, so a change in the same tick could go unseen.
         let times = Some(self.times()?).filter(|(_, ctime)| ctime.seconds.abs_diff(Time::now().seconds) > 2);
-        let read = |room| listing::read(&*self.child, &keys, Some(&self.names.spares), room);
+        let read = |room| listing::read(&*self.child, &keys, Some(&self.names), room);
         let mut listing = read(room)?;
         if !listing.shown.can_give_names() {
             drop(listing);
@@ -163,20 +159,15 @@ impl Directory {
         if let Some(alias) = catalog.aliases.get(name) {
             return Ok(Some(Stored { entry: alias.entry.clone(), scope: alias.scope, long: None }));
         }
+        let seal = |scope| self.names.recent.stored(&keys, scope, name);
         let mut places = Vec::new();
         if let [only] = catalog.scopes[..] {
-            let last = catalog.last.as_ref().filter(|last| last.0 == name && last.1.scope == only);
-            let last = last.map(|last| last.1.clone());
             drop(catalog);
-            let stored = last.or_else(|| {
-                let stored = Stored::new(&keys, only, name)?;
-                self.catalog.lock().last = Some(Box::new((name.to_owned(), stored.clone())));
-                Some(stored)
-            });
+            let stored = seal(only);
             let Some(hashed) = stored.as_ref().and_then(Stored::hashed) else { return Ok(stored) };
             places.extend(stored.into_iter().chain([hashed]));
         } else {
-            places.extend(catalog.scopes.iter().filter_map(|&scope| Stored::new(&keys, scope, name)));
+            places.extend(catalog.scopes.iter().filter_map(|&scope| seal(scope)));
             drop(catalog);
             places.extend(places.iter().filter_map(Stored::hashed).collect::<Vec<_>>());
         }

@@ -1,14 +1,14 @@
 //! Sorts the entries of a child's directory by what they are.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 
 use foldhash::{HashMap, HashSet};
 
+use super::recent;
 use super::shown::Shown;
-use super::spares::Spares;
-use super::stored::{self, SEALED_MAX, Spelling, Variant};
-use super::{DirId, NameKeys};
+use super::stored::{self, SEALED_MAX, Scope, Spelling, Variant};
+use super::{DirId, NameKeys, Names};
 use crate::{Cover, DirEntry, Errno, Kind, Node, Result, check_name, tree};
 
 #[derive(Default)]
@@ -27,14 +27,11 @@ pub(super) struct Listing {
 }
 
 /// Keeps the names of at most `room` of the entries that are spelt exactly.
-pub(super) fn read(
-    child: &dyn Node,
-    keys: &NameKeys,
-    spares: Option<&Spares>,
-    room: usize,
-) -> Result<Listing> {
+pub(super) fn read(child: &dyn Node, keys: &NameKeys, names: Option<&Names>, room: usize) -> Result<Listing> {
     let mut listing = Listing { shown: Shown::new(room), ..Listing::default() };
-    let mut long = Vec::new();
+    let (spares, mut long) = (names.map(|names| &names.spares), Vec::new());
+    // More would only push each other out.
+    let mut to_note = recent::PLACES;
     child.scan(&mut |entry, kind| {
         let stored = || DirEntry { name: entry.to_owned(), kind };
         let mut show =
@@ -42,7 +39,15 @@ pub(super) fn read(
         match stored::parse(entry) {
             Spelling::Inline { .. } | Spelling::Long { .. } if keys.list.is_empty() => show(Cover::Unknown),
             Spelling::Litter | Spelling::Foreign if keys.transparent => show(Cover::Plain),
-            Spelling::Inline { sealed, variant } => listing.open(keys, entry, kind, &sealed, variant),
+            Spelling::Inline { sealed, variant } => {
+                let opened = listing.open(keys, entry, kind, &sealed, variant);
+                if let (Some((scope, name)), Some(names), Variant::Exact, 1..) =
+                    (opened, names, variant, to_note)
+                {
+                    names.recent.note(keys, scope, &name, entry);
+                    to_note -= 1;
+                }
+            }
             Spelling::Long { hash, variant } => long.push((stored(), hash, variant)),
             Spelling::Side { hash } if kind == Kind::File => listing.sides.push((entry.to_owned(), hash)),
             Spelling::Litter => listing.litter.push(stored()),
@@ -106,13 +111,25 @@ pub(super) fn read_side(child: &dyn Node, side: &OsStr, hash: &str) -> Result<Op
 }
 
 impl Listing {
-    fn open(&mut self, keys: &NameKeys, entry: &OsStr, kind: Kind, sealed: &[u8], variant: Variant) {
+    /// Adds an entry, and returns what is sealed in its name if that is authentic.
+    fn open(
+        &mut self,
+        keys: &NameKeys,
+        entry: &OsStr,
+        kind: Kind,
+        sealed: &[u8],
+        variant: Variant,
+    ) -> Option<(Scope, OsString)> {
         let opened = keys.list.iter().find_map(|(id, codec)| {
-            codec.open(sealed).map(|(directory, name)| ((Cover::Key(*id), directory), name))
+            codec
+                .open(sealed)
+                .map(|(directory, name)| ((Cover::Key(*id), directory), OsString::from_vec(name)))
         });
-        match opened.filter(|(_, name)| check_name(OsStr::from_bytes(name)).is_ok()) {
-            Some((scope, name)) => self.shown.add(entry, kind, scope, OsStr::from_bytes(&name), variant),
+        let opened = opened.filter(|(_, name)| check_name(name).is_ok());
+        match &opened {
+            Some((scope, name)) => self.shown.add(entry, kind, *scope, name, variant),
             None => self.unopened.push(DirEntry { name: entry.to_owned(), kind }),
         }
+        opened
     }
 }

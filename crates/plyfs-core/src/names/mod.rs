@@ -10,6 +10,7 @@ mod covered;
 mod directory;
 mod inspect;
 mod listing;
+mod recent;
 mod shown;
 mod sides;
 mod spares;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use self::catalog::Catalog;
 pub(crate) use self::directory::Directory;
+use self::recent::Recent;
 use self::spares::Spares;
 use self::stored::Scope;
 use crate::ring::Keys;
@@ -53,8 +55,12 @@ pub trait NameCodec: Send + Sync {
 /// The ply that shows the tree of `child` under the names that the codecs of `ring` open. Entries that none of
 /// them opens are hidden, unless the ring is empty.
 pub fn adapt_ring(child: Arc<dyn Ply>, ring: Arc<Ring<dyn NameCodec>>) -> Arc<dyn Ply> {
-    let names =
-        Arc::new(Names { ring, spares: Spares::new(child.clone()), directories: NodeTable::default() });
+    let names = Arc::new(Names {
+        ring,
+        spares: Spares::new(child.clone()),
+        recent: Recent::default(),
+        directories: NodeTable::default(),
+    });
     let root = names.wrap(child.root(), TOP, b"");
     Arc::new(NamesPly { child, names, root })
 }
@@ -77,6 +83,7 @@ pub fn recognises(child: &dyn Ply, codec: Box<dyn NameCodec>) -> Result<Option<b
 struct Names {
     ring: Arc<Ring<dyn NameCodec>>,
     spares: Spares,
+    recent: Recent,
     directories: NodeTable<Directory>,
 }
 

@@ -126,6 +126,12 @@ pub(super) enum Spelling {
 }
 
 pub(super) fn parse(entry: &OsStr) -> Spelling {
+    // Nearly every entry is spelt as plyfs spells a whole name.
+    if let Ok(sealed) = BASE32.decode(entry.as_bytes())
+        && (SEALED_MIN..=INLINE_MAX).contains(&sealed.len())
+    {
+        return Spelling::Inline { sealed, variant: Variant::Exact };
+    }
     let lower = entry.as_bytes().to_ascii_lowercase();
     let marker = lower.first().map(|&byte| char::from(byte)).filter(|first| [LONG, SIDE].contains(first));
     let rest = &lower[usize::from(marker.is_some())..];
