@@ -40,6 +40,8 @@ struct Held {
     lookups: u64,
     /// The table's clock at the last of them.
     last: u64,
+    /// Asking the node would go through every ply.
+    is_directory: bool,
 }
 
 fn address(node: &Arc<dyn Node>) -> usize {
@@ -56,7 +58,9 @@ impl Table {
             order: RwLock::new(()),
         });
         self.by_node.insert(address(node), number);
-        self.by_number.insert(number, Held { inode: inode.clone(), lookups: 1, last: self.clock });
+        let is_directory = attr.kind == Kind::Directory;
+        self.by_number
+            .insert(number, Held { inode: inode.clone(), lookups: 1, last: self.clock, is_directory });
         inode
     }
 
@@ -128,7 +132,7 @@ impl Inodes {
         let rank = |(number, held): (&u64, &Held)| {
             // One whose view is locked is in use.
             let has_bytes = held.inode.view.try_lock().is_none_or(|view| view.may_have_pages());
-            (has_bytes || held.inode.node.kind() == Kind::Directory, held.last, *number)
+            (has_bytes || held.is_directory, held.last, *number)
         };
         let mut ranked: Vec<_> = self.0.lock().by_number.iter().map(rank).collect();
         let Some(count) = ranked.len().checked_sub(kept).filter(|&count| count > 0) else {

@@ -15,22 +15,27 @@ const FRONT_LEN: usize = 32;
 
 pub(crate) struct Pruning {
     kept: usize,
-    entered: AtomicUsize,
+    /// The lookups that are left until the inodes are next counted.
+    countdown: AtomicUsize,
 }
 
 impl Pruning {
     pub(crate) fn new(kept: usize) -> Self {
-        Self { kept, entered: AtomicUsize::new(0) }
+        Self { kept, countdown: AtomicUsize::new(0) }
     }
 }
 
 impl Server {
     /// Counts one lookup of a node that has been found in the directory `parent`.
     pub(crate) fn enter(&self, parent: u64, found: &Found) -> Arc<Inode> {
-        let Pruning { kept, entered } = &self.pruning;
-        // Not for every one, since choosing what to keep goes through them all.
-        if entered.fetch_add(1, Ordering::Relaxed) % (kept / 8 + 1) == 0 && self.inodes.len() > *kept {
-            self.chores.crowded();
+        let Pruning { kept, countdown } = &self.pruning;
+        if countdown.fetch_sub(1, Ordering::Relaxed) == 0 {
+            // Choosing what to keep goes through them all, and a kernel may keep far more than it is asked to.
+            let len = self.inodes.len();
+            countdown.store(len.max(*kept) / 8, Ordering::Relaxed);
+            if len > *kept {
+                self.chores.crowded();
+            }
         }
         self.inodes.enter(parent, found)
     }
