@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::mem::MaybeUninit;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use plyfs_testkit::{noise, seeds};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::harness::Volume;
+use crate::harness::{Setup, Volume};
 
 #[test]
 fn an_entry_that_stays_is_listed_once_whatever_else_happens() {
@@ -54,4 +57,35 @@ fn an_entry_that_arrives_beneath_shows_even_if_the_time_is_set_back() {
         arrive away "$file"
         soon lists file"#,
     );
+}
+
+/// How often `work` has the daemon read a stored directory.
+fn readings(stored: &Path, work: impl FnOnce()) -> usize {
+    let watcher = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
+    // Opens too, or the kernel would merge each close with the one before.
+    inotify::add_watch(&watcher, stored, WatchFlags::OPEN | WatchFlags::CLOSE_NOWRITE).unwrap();
+    work();
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut events = inotify::Reader::new(&watcher, &mut buffer);
+    let mut count = 0;
+    while let Ok(event) = events.next() {
+        assert!(!event.events().contains(ReadFlags::QUEUE_OVERFLOW));
+        count +=
+            usize::from(event.file_name().is_none() && event.events().contains(ReadFlags::CLOSE_NOWRITE));
+    }
+    count
+}
+
+#[test]
+fn a_directory_far_beyond_the_cache_is_not_read_again_and_again() {
+    let mut volume = Volume::with(Setup { flags: &["-o", "cached_files=50"], ..Setup::default() });
+    // Some sixteen replies, or more from a kernel before 6.16.
+    volume.inside("mkdir wide; cd wide; seq -f %060g 2500 | xargs touch");
+    let stored = PathBuf::from(volume.outside(r#"realpath "$(stored mount/wide)""#).trim());
+    for command in ["ls -f wide", "ls -l wide", "find wide -size -2", "rm -rv wide"] {
+        volume.remount();
+        let count = readings(&stored, || assert!(volume.inside(command).lines().count() >= 2500));
+        // Once for the entries, and once to move the atime.
+        assert!((1..=2).contains(&count), "{command}: {count}");
+    }
 }
