@@ -15,6 +15,7 @@ use super::scan::{blank_pages, read_pages};
 use super::spare;
 use super::state::{OpenFile, State};
 use super::survey::Survey;
+use super::watch::ALL_PAGES;
 use crate::{Access, PAGE, Pages, Result, Seek};
 
 impl OpenFile {
@@ -40,6 +41,7 @@ impl OpenFile {
             && state.writers == 0
         {
             harmless(state.finish());
+            state.recent.forget(ALL_PAGES);
         }
     }
 
@@ -110,8 +112,8 @@ impl State {
     }
 
     fn put_spare(&mut self, len: u64) -> Result<()> {
+        self.touch(len / PAGE_LEN..len / PAGE_LEN + 1);
         let Some(codec) = &self.stored.codec else { return Ok(()) };
-        self.node.touch(len / PAGE_LEN..len / PAGE_LEN + 1);
         spare::write(&*self.file, &**codec, self.stored.size, len)?;
         (self.stored.has_spare, self.stored.len) = (true, self.stored.len.max(len));
         Ok(())

@@ -11,6 +11,7 @@ mod finish;
 mod gaps;
 mod handle;
 mod headless;
+mod in_order;
 mod inspect;
 mod inspect_file;
 mod judge;
@@ -21,6 +22,7 @@ mod node;
 mod note;
 mod notes;
 mod read;
+mod recent;
 mod recovery;
 mod repair;
 mod reseal;
@@ -117,6 +119,7 @@ pub fn adapt(child: Arc<dyn Ply>, codec: Box<dyn BlockCodec>, period: Duration) 
 pub fn adapt_ring(child: Arc<dyn Ply>, ring: Arc<Ring<dyn BlockCodec>>, period: Duration) -> Arc<Covered> {
     let root = child.root();
     let content = Arc::new_cyclic(|this| Content {
+        is_local: child.vitals().is_local,
         notes: Notes::new(child.clone(), ring.clone()),
         child,
         ring,
@@ -133,6 +136,8 @@ pub fn adapt_ring(child: Arc<dyn Ply>, ring: Arc<Ring<dyn BlockCodec>>, period: 
 /// What the nodes of one ply share.
 struct Content {
     child: Arc<dyn Ply>,
+    /// Whether the child was a local folder at the start, which takes several writes as cheaply as one.
+    is_local: bool,
     ring: Arc<Ring<dyn BlockCodec>>,
     nodes: NodeTable<ContentNode>,
     notes: Notes,

@@ -44,7 +44,7 @@ impl State {
     }
 
     /// Opens a page that has been read. A hole stays as it is, all zeros.
-    fn open_page(&self, index: u64, page: &mut [u8]) -> Result<()> {
+    pub(super) fn open_page(&self, index: u64, page: &mut [u8]) -> Result<()> {
         let Some(codec) = &self.stored.codec else { return Err(self.stored.damage()) };
         let is_unreadable = page.starts_with(&[UNREADABLE; 32]);
         let problem = match open_any(&*self.file, &**codec, index, page) {
@@ -83,6 +83,9 @@ impl State {
     pub(super) fn load(&self, index: u64, page: &mut [u8]) -> Result<()> {
         if index >= layout::blocks(self.stored.size) {
             page.fill(0);
+            return Ok(());
+        }
+        if self.recent.with(index, |payload| block::payload(index, page).copy_from_slice(payload)) {
             return Ok(());
         }
         read_or_spoil(&*self.file, index, page)?;

@@ -1,5 +1,6 @@
 //! What is known of an open file. All its handles share one of these.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -9,12 +10,15 @@ use super::gaps::Gaps;
 use super::layout::{self, PAGE_LEN};
 use super::node::ContentNode;
 use super::note::Period;
+use super::recent::Recent;
 use super::scan::is_local;
 use super::survey::{First, Survey};
+use super::watch::ALL_PAGES;
 use crate::{Access, Error, File, PAGE, Result, is_zero};
 
 /// Reads and syncs share the lock and changes hold it alone, so no page changes during the file's sync.
-pub(super) struct OpenFile(pub(super) RwLock<State>);
+/// It is boxed, since the node's weak pointer keeps this much allocated after the last close.
+pub(super) struct OpenFile(pub(super) Box<RwLock<State>>);
 
 pub(super) struct State {
     pub(super) node: Arc<ContentNode>,
@@ -32,6 +36,7 @@ pub(super) struct State {
     pub(super) gaps: Gaps,
     /// The blocks that a write further on has passed over, whose payloads may be short.
     pub(super) passed: Gaps,
+    pub(super) recent: Recent,
     /// Whether anything has changed since the file was last finished.
     pub(super) changed: bool,
     /// Whether the seal or the stored length may have to be brought up to date.
@@ -56,11 +61,12 @@ impl OpenFile {
             written_in: None,
             gaps: Gaps::default(),
             passed: Gaps::default(),
+            recent: Recent::default(),
             changed: false,
             is_unfinished: false,
         };
         state.adopt(stored);
-        Arc::new(Self(RwLock::new(state)))
+        Arc::new(Self(Box::new(RwLock::new(state))))
     }
 
     pub(super) fn shared(&self) -> Result<RwLockReadGuard<'_, State>> {
@@ -86,6 +92,7 @@ impl OpenFile {
     pub(super) fn forget(&self) {
         let mut state = self.0.write();
         (state.stored, state.in_doubt) = (Survey::default(), true);
+        state.recent.forget(ALL_PAGES);
     }
 
     pub(super) fn alone(&self) -> Result<RwLockWriteGuard<'_, State>> {
@@ -119,6 +126,7 @@ impl State {
     }
 
     fn adopt(&mut self, stored: Survey) {
+        self.recent.forget(ALL_PAGES);
         self.gaps = Gaps::default();
         self.gaps.insert(
             layout::blocks(stored.seal.len.min(stored.size))..layout::blocks(stored.size).saturating_sub(1),
@@ -147,8 +155,14 @@ impl State {
         result
     }
 
+    /// Notes that these stored pages are about to change, other than by [`put`](Self::put).
+    pub(super) fn touch(&mut self, pages: Range<u64>) {
+        self.recent.forget(pages.clone());
+        self.node.touch(pages);
+    }
+
     pub(super) fn cut(&mut self, stored_len: u64) -> Result<()> {
-        self.node.touch(stored_len / PAGE_LEN..u64::MAX);
+        self.touch(stored_len / PAGE_LEN..u64::MAX);
         self.file.set_len(stored_len)?;
         self.stored.has_spare &= stored_len > layout::blocks(self.stored.size) * PAGE_LEN;
         self.stored.len = stored_len;

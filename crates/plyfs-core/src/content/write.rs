@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::block::{self, Nonce, Pending, Seal};
+use super::in_order::InOrder;
 use super::layout::{self, PAGE_LEN, SIZE_MAX};
-use super::scan::{BATCH, WINDOW, batches};
+use super::scan::{BATCH, WINDOW, batches, read_or_spoil};
 use super::spare;
 use super::state::State;
 use super::survey::First;
@@ -44,17 +45,31 @@ impl State {
             // A page is written whole, so it can vouch for its own payload at once.
             self.stored.seal.len = self.stored.seal.len.max(filled(0, size) as u64);
         }
-        pool::each(batches(first..after).zip(pages.chunks_mut(BATCH as usize * PAGE)), |(from, pages)| {
-            let nonces = &mut [Nonce::default(); BATCH as usize][..pages.len() / PAGE];
-            block::draw_nonces(&**codec, from, nonces, mark)?;
-            for ((index, page), nonce) in (from..).zip(pages.chunks_mut(PAGE)).zip(&*nonces) {
-                fill(self, index, page)?;
-                block::seal(&**codec, index, page, filled(index, size), self.stored.seal, nonce);
-            }
-            Ok(())
-        })?;
         self.node.touch(first..after);
-        self.file.write_at(first * PAGE_LEN, pages)?;
+        let in_order =
+            (self.node.content.is_local && after - first > BATCH).then(|| InOrder::new(&*self.file, first));
+        let sealed = pool::each(
+            batches(first..after).zip(pages.chunks_mut(BATCH as usize * PAGE)),
+            |(from, pages)| {
+                let nonces = &mut [Nonce::default(); BATCH as usize][..pages.len() / PAGE];
+                block::draw_nonces(&**codec, from, nonces, mark)?;
+                for ((index, page), nonce) in (from..).zip(pages.chunks_mut(PAGE)).zip(&*nonces) {
+                    fill(self, index, page)?;
+                    if index == 0 || index + 1 == after {
+                        self.recent.keep(index, block::payload(index, page));
+                    }
+                    block::seal(&**codec, index, page, filled(index, size), self.stored.seal, nonce);
+                }
+                in_order.as_ref().map_or(Ok(()), |in_order| in_order.add(from, pages))
+            },
+        );
+        let is_stored =
+            sealed.and_then(|()| in_order.map(InOrder::finish).transpose()).map(|stored| stored.is_some());
+        let written =
+            is_stored.and_then(
+                |is_stored| if is_stored { Ok(()) } else { self.file.write_at(first * PAGE_LEN, pages) },
+            );
+        written.inspect_err(|_| self.recent.forget(first..after))?;
         if first == 0 {
             self.stored.unconfirmed =
                 self.stored.seal.pending.map(|pending| (pending.period, block::stamp(pages)));
@@ -106,14 +121,26 @@ impl State {
                 }
             }
             if after > old_blocks && std::mem::take(&mut state.stored.has_spare) && first > old_blocks {
-                state.node.touch(old_blocks..old_blocks + 1);
+                state.touch(old_blocks..old_blocks + 1);
                 spare::erase(&*state.file, old_blocks)?;
+            }
+            let mut pages = Pages::new((after - first).min(WINDOW) as usize * PAGE);
+            // A write of one aligned page, as databases make, has a part in each of two blocks. One read gets both.
+            let is_read = after == first + 2
+                && after <= old_blocks
+                && offset > layout::start(first)
+                && end < layout::start(after).min(size)
+                && !state.recent.with(first, |_| ());
+            if is_read {
+                read_or_spoil(&*state.file, first, &mut pages)?;
             }
             let fill = |state: &Self, index, page: &mut [u8]| {
                 let at = offset.max(layout::start(index));
                 let skip = (at - layout::start(index)) as usize;
                 let len = (layout::capacity(index) - skip).min((end - at) as usize);
-                if len < filled(index, size) {
+                if is_read {
+                    state.open_page(index, page)?;
+                } else if len < filled(index, size) {
                     state.load(index, page)?;
                 } else {
                     block::payload(index, page)[len..].fill(0);
@@ -122,7 +149,6 @@ impl State {
                     .copy_from_slice(&data[(at - offset) as usize..][..len]);
                 Ok(())
             };
-            let mut pages = Pages::new((after - first).min(WINDOW) as usize * PAGE);
             for from in (first..after).step_by(WINDOW as usize) {
                 state.put_filled(
                     from,
@@ -199,7 +225,7 @@ impl State {
             // The flag must be durable first, and so must the last block, or the hole could take the size with it.
             barrier(state)?;
             state.gaps.insert(whole.clone());
-            state.node.touch(whole.clone());
+            state.touch(whole.clone());
             state.file.punch_hole(whole.start * PAGE_LEN, (whole.end - whole.start) * PAGE_LEN)
         })?;
         self.zero(offset..layout::start(whole.start))?;

@@ -169,3 +169,25 @@ fn a_file_that_shrinks_beneath_its_reader_never_reads_as_zeros() {
         done"#,
     );
 }
+
+#[test]
+fn a_busy_writer_does_not_undo_a_change_in_place_to_a_block_that_it_leaves_alone() {
+    Volume::new().inside(
+        r#"noise 20000 > log; cp "$(stored log)" ../before
+        printf changed | dd of=log conv=notrunc status=none; cp "$(stored log)" ../after
+        dd if=../before of="$(stored log)" conv=notrunc status=none
+        python3 - "$(stored log)" <<'END'
+import os, sys, time
+log = os.open("log", os.O_WRONLY | os.O_APPEND)
+for round in range(20):
+    os.write(log, b"line\n")
+    # This seals the file, which rewrites block 0.
+    os.fchmod(log, 0o644)
+    if round == 10:
+        with open(sys.argv[1], "r+b") as stored:
+            stored.write(open("../after", "rb").read(4096))
+    time.sleep(0.02)
+END
+        equal "$(head -c 7 log)" changed"#,
+    );
+}
