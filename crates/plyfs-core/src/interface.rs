@@ -51,7 +51,8 @@ pub struct Vitals {
 /// A file, directory, symlink or special file.
 ///
 /// While a node is held, every way to it (a second lookup, a hard link, a new name) gives the same `Arc`.
-/// It stays usable when renamed or unlinked. If something else replaces it in the store, calls give `ESTALE`.
+/// It stays usable when renamed or unlinked. If something else replaces it in the store, calls give `ESTALE`,
+/// or `ENODATA` for an extended attribute that its successor lacks.
 pub trait Node: Any + Send + Sync {
     /// What it is.
     fn kind(&self) -> Kind;

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use plyfs_core::{
     Access, Attr, DirEntry, Errno, Error, File, Finding, Found, Inspect, Judge, Kind, NewNode, Node, Pages,
@@ -61,6 +61,24 @@ impl FolderNode {
 
     fn read_xattrs(&self, call: impl Fn(&OwnedFd, &mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>> {
         self.reconnecting(|| self.with_xattrs(|fd| sys::sized(|buffer| call(fd, buffer))))
+    }
+
+    /// A short cut past opening a file, and past `/proc`, which older kernels and some modes refuse. An absence
+    /// holds for whatever is under the node's name, so only a value is checked to be this node's.
+    fn xattr_by_name(&self, name: &OsStr) -> Result<Vec<u8>> {
+        let read = |directory: &OwnedFd, entry: &OsStr| match sys::sized(|value| {
+            sys::xattr_at(directory, entry, name, value)
+        }) {
+            // It may be the file's mode, which widening the directory's would not mend.
+            Err(Errno::ACCESS) => Err(Errno::PERM),
+            answer => answer,
+        };
+        if self.kind == Kind::Directory {
+            return Ok(read(&*self.directory()?, ".".as_ref())?);
+        }
+        Ok(self
+            .by_name(|directory, entry| Ok((read(directory, entry)?, self.folder.stat(directory, entry)?)))?
+            .0)
     }
 
     /// The descriptor of a node that has lost its names through this ply, or never had one.
@@ -252,6 +270,13 @@ impl Node for FolderNode {
     }
 
     fn xattr(&self, name: &OsStr) -> Result<Vec<u8>> {
+        let is_held = self.kind != Kind::Directory && self.state.lock().held().is_some();
+        let answer = (!is_held).then(|| self.xattr_by_name(name));
+        if let Some(answer) =
+            answer.filter(|answer| answer.as_ref().err().is_none_or(|error| error.is(Errno::NODATA)))
+        {
+            return answer;
+        }
         self.read_xattrs(|fd, value| {
             sys::either(fd, fs::fgetxattr(fd, name, &mut *value), |path| fs::getxattr(path, name, value))
         })
@@ -294,11 +319,12 @@ impl Node for FolderNode {
         if !self.folder.is_local {
             return Ok(());
         }
-        // Only a read moves the atime and not the ctime.
         match self.kind {
             Kind::File => {
-                let fd = self.open_descriptor(OFlags::RDONLY)?;
-                rustix::io::pread(&fd, &mut [0], fs::fstat(&fd)?.st_size as u64)?;
+                let open = self.state.lock().open.iter().find_map(Weak::upgrade);
+                sys::mark_read(
+                    &*open.map_or_else(|| self.open_descriptor(OFlags::RDONLY).map(Arc::new), Ok)?,
+                )?;
             }
             Kind::Directory => {
                 RawDir::new(self.open_directory()?, &mut [MaybeUninit::uninit(); 512]).next().transpose()?;

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd};
 
+use libc::c_long;
+use linux_raw_sys::general::{__NR_getxattrat, xattr_args};
 use plyfs_core::{Attr, Errno, Kind, Owner, SetAttr, Time};
 use rustix::fs::{
     self, AtFlags, FileType, Gid, Mode, OFlags, StatxFlags, StatxTimestamp, Timespec, Timestamps, Uid,
@@ -156,19 +158,46 @@ pub(super) fn apply(fd: &OwnedFd, change: &SetAttr) -> Result<()> {
             Some(Time { seconds, nanos }) => Timespec { tv_sec: seconds, tv_nsec: nanos as _ },
         };
         let times = Timestamps { last_access: spec(change.atime), last_modification: spec(change.mtime) };
-        either(fd, fs::futimens(fd, &times), |path| fs::utimensat(fs::CWD, path, &times, AtFlags::empty()))?;
+        fs::utimensat(fd, "", &times, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW)?;
     }
     Ok(())
 }
 
+/// An extended attribute of an entry, which may be a symlink. Linux before 6.13 has no such call.
+#[expect(unsafe_code, reason = "rustix has no getxattrat")]
+pub(super) fn xattr_at(directory: &OwnedFd, entry: &OsStr, name: &OsStr, value: &mut [u8]) -> Result<usize> {
+    let size = value.len().try_into().unwrap_or(u32::MAX);
+    let buffer = xattr_args { value: value.as_mut_ptr().expose_provenance() as u64, size, flags: 0 };
+    let (number, fd, flags) =
+        (__NR_getxattrat as c_long, directory.as_raw_fd() as c_long, libc::AT_SYMLINK_NOFOLLOW as c_long);
+    entry.into_with_c_str(|entry| {
+        name.into_with_c_str(|name| {
+            // SAFETY: both strings end in a zero, and `buffer` gives the place and the length of `value`.
+            let len = unsafe {
+                libc::syscall(
+                    number,
+                    fd,
+                    entry.as_ptr(),
+                    flags,
+                    name.as_ptr(),
+                    &raw const buffer,
+                    size_of_val(&buffer),
+                )
+            };
+            usize::try_from(len).map_err(|_| last_error())
+        })
+    })
+}
+
+fn last_error() -> Errno {
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
+
 /// Reads a value of unknown length through `call`, which reports `ERANGE` if its buffer is too short.
 pub(super) fn sized(call: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
-    let read = |room| {
-        let mut buffer = vec![0; room];
-        call(&mut buffer).map(|len| buffer[..len].to_vec())
-    };
-    match read(1024) {
-        Err(Errno::RANGE) => read(1 << 16),
+    let read = |buffer: &mut [u8]| call(buffer).map(|len| buffer[..len].to_vec());
+    match read(&mut [0; 256]) {
+        Err(Errno::RANGE) => read(&mut vec![0; 1 << 16]),
         done => done,
     }
 }
@@ -213,6 +242,14 @@ pub(super) fn keep_atime(fd: &OwnedFd) {
     let _ = fs::fcntl_setfl(fd, OFlags::NOATIME);
 }
 
+/// Moves the atime of an open file as the mount's options say. Only a read does that and leaves the ctime.
+pub(super) fn mark_read(fd: &OwnedFd) -> Result<()> {
+    fs::fcntl_setfl(fd, OFlags::empty())?;
+    let read = rustix::io::pread(fd, &mut [0], 0);
+    keep_atime(fd);
+    read.map(drop)
+}
+
 /// Hears what the file system has to say at `close`, and leaves `fd` open.
 #[expect(unsafe_code, reason = "dropping a descriptor discards the result of close")]
 pub(super) fn close_duplicate(fd: &OwnedFd) -> Result<()> {
@@ -221,7 +258,7 @@ pub(super) fn close_duplicate(fd: &OwnedFd) -> Result<()> {
     if unsafe { libc::close(duplicate) } == 0 {
         return Ok(());
     }
-    Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
+    Err(last_error())
 }
 
 /// Starts writing a range to the disk, without waiting for it.
