@@ -6,18 +6,33 @@
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
+use parking_lot::Mutex;
+
 /// The unit that a store writes whole or not at all.
 pub const PAGE: usize = 4096;
 
-/// Each thread keeps this many buffers of at most this size, because fresh pages cost more than the cipher.
+/// So many buffers are kept in each list, of at most this size, because fresh pages cost more than the cipher.
 const KEPT: usize = 4;
 const KEPT_LEN: usize = 2 << 20;
+/// Larger ones do not stay in a core's cache anyway. They are shared, or each of many threads would fill its own.
+const OWN_LEN: usize = 512 << 10;
+
+static SHARED: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    static OWN: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// A page-aligned buffer, recycled within its thread.
+/// Runs `call` on the list of spare buffers that one of `len` bytes belongs in. A thread that is ending has none.
+fn with_spares<T>(len: usize, call: impl FnOnce(&mut Vec<Vec<u8>>) -> T) -> Option<T> {
+    if len > OWN_LEN {
+        Some(call(&mut SHARED.lock()))
+    } else {
+        OWN.try_with(|own| call(&mut own.borrow_mut())).ok()
+    }
+}
+
+/// A page-aligned buffer, which is recycled.
 pub struct Pages {
     backing: Vec<u8>,
     start: usize,
@@ -28,12 +43,11 @@ impl Pages {
     /// A buffer of `len` bytes that holds leftovers: overwrite all that you use.
     pub fn new(len: usize) -> Self {
         let need = len + PAGE;
-        let spare = SPARE.try_with(|spare| {
-            let mut spare = spare.borrow_mut();
+        let spare = with_spares(need, |spare| {
             let fit = spare.iter().position(|buffer| buffer.len() >= need)?;
             Some(spare.remove(fit))
         });
-        let backing = spare.ok().flatten().unwrap_or_else(|| vec![0; need]);
+        let backing = spare.flatten().unwrap_or_else(|| vec![0; need]);
         let start = backing.as_ptr().addr().wrapping_neg() % PAGE;
         Self { backing, start, len }
     }
@@ -52,9 +66,7 @@ impl Drop for Pages {
         if backing.len() > KEPT_LEN {
             return;
         }
-        // A thread that is ending has no list left, and the buffer is simply freed.
-        let _ = SPARE.try_with(|spare| {
-            let mut spare = spare.borrow_mut();
+        with_spares(backing.len(), |spare| {
             let place = spare.partition_point(|buffer| buffer.len() < backing.len());
             spare.insert(place, backing);
             if spare.len() > KEPT {

@@ -74,6 +74,7 @@ fn idle_time(text: &str) -> Result<Duration, String> {
 
 impl Mount {
     pub fn run(self) -> Result {
+        crate::heap::share_among_threads();
         self.threads.apply();
         let mut options = self.fuse_options(Options::default().flags())?;
         let dir = self.dir()?;
