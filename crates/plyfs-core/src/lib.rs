@@ -24,6 +24,8 @@ pub mod pool;
 mod ring;
 mod table;
 mod text;
+#[doc(hidden)]
+pub mod threads;
 pub mod tree;
 
 pub use attr::{Attr, Kind, NewNode, Owner, SetAttr, Space, Time};

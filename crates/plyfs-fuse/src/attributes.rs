@@ -47,7 +47,7 @@ impl Server {
             drop_set_ids(&inode)?;
         }
         if let Some(size) = change.size {
-            self.resize(&inode, size, change.handle)?;
+            self.with_room(|| self.resize(&inode, size, change.handle))?;
         }
         if change.attr == SetAttr::default() {
             return self.attr(number);

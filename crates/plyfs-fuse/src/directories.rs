@@ -50,7 +50,7 @@ impl Server {
     }
 
     pub(crate) fn make(&self, parent: u64, name: &OsStr, new: &NewNode<'_>) -> Result<FileAttr> {
-        let found = self.directory_to_add_to(parent)?.node.create(name, new)?;
+        let found = self.with_room(|| self.directory_to_add_to(parent)?.node.create(name, new))?;
         self.entries_changed(parent)?;
         Ok(self.entry(parent, &found))
     }
@@ -65,22 +65,24 @@ impl Server {
 
     pub(crate) fn unlink(&self, parent: u64, name: &OsStr) -> Result<()> {
         let directory = self.inodes.get(parent)?;
-        allow_removing(&directory, name)?;
+        let entry = allow_removing(&directory, name)?;
         directory.node.unlink(name)?;
+        self.note_removed(entry);
         self.entries_changed(parent)
     }
 
     pub(crate) fn rmdir(&self, parent: u64, name: &OsStr) -> Result<()> {
         let directory = self.inodes.get(parent)?;
-        allow_removing(&directory, name)?;
+        let entry = allow_removing(&directory, name)?;
         directory.node.rmdir(name)?;
+        self.note_removed(entry);
         self.entries_changed(parent)
     }
 
     pub(crate) fn link(&self, number: u64, parent: u64, name: &OsStr) -> Result<FileAttr> {
         let inode = self.inodes.get(number)?;
         inode.flags().allow_changing()?;
-        let attr = self.directory_to_add_to(parent)?.node.link(name, &*inode.node)?;
+        let attr = self.with_room(|| self.directory_to_add_to(parent)?.node.link(name, &*inode.node))?;
         self.entries_changed(parent)?;
         Ok(self.entry(parent, &Found { node: inode.node.clone(), attr }))
     }
@@ -95,8 +97,8 @@ impl Server {
     ) -> Result<()> {
         let (source, target) = (self.inodes.get(from)?, self.directory_to_add_to(to)?);
         allow_removing(&source, name)?;
-        allow_removing(&target, new_name)?;
-        let rename = || source.node.rename(name, &*target.node, new_name, how);
+        let replaced = allow_removing(&target, new_name)?.filter(|_| how == Rename::Replace);
+        let rename = || self.with_room(|| source.node.rename(name, &*target.node, new_name, how));
         match whiteout {
             Some(owner) => {
                 let new = self.new_node(from, Kind::CharDevice, &Wanted { mode: 0, umask: 0, owner })?;
@@ -104,20 +106,22 @@ impl Server {
             }
             None => rename()?,
         }
+        self.note_removed(replaced);
         self.entries_changed(to)?;
         if from == to { Ok(()) } else { self.entries_changed(from) }
     }
 }
 
 /// Refuses to take away an entry if its flags or those of its directory forbid that. A free name passes.
-fn allow_removing(directory: &Inode, name: &OsStr) -> Result<()> {
-    match directory.node.lookup(name) {
-        Err(error) if error.is(Errno::NOENT) => return Ok(()),
+/// Returns the entry.
+fn allow_removing(directory: &Inode, name: &OsStr) -> Result<Option<Found>> {
+    let found = match directory.node.lookup(name) {
+        Err(error) if error.is(Errno::NOENT) => return Ok(None),
         // An entry that cannot be looked up must still be removable.
-        Err(_) => {}
-        Ok(found) => FileFlags::of(&*found.node).allow_changing()?,
-    }
-    directory.flags().allow_changing()
+        found => found.ok(),
+    };
+    found.iter().try_for_each(|found| FileFlags::of(&*found.node).allow_changing())?;
+    directory.flags().allow_changing().map(|()| found)
 }
 
 /// The whiteout is made first, so that a store with no room or no devices changes nothing. The kernel keeps the

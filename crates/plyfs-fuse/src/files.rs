@@ -50,7 +50,8 @@ impl Server {
         new: &NewNode<'_>,
         flags: OFlags,
     ) -> Result<(FileAttr, Opened)> {
-        let (found, file) = match self.directory_to_add_to(parent)?.node.create_open(name, new) {
+        let directory = self.directory_to_add_to(parent)?;
+        let (found, file) = match self.with_room(|| directory.node.create_open(name, new)) {
             // It has appeared in the store since the kernel last looked. This makes it look again, and open it.
             Err(error) if error.is(Errno::EXIST) && !flags.contains(OFlags::EXCL) => Err(Errno::STALE.into()),
             made => made,

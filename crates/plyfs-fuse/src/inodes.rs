@@ -1,7 +1,7 @@
 //! The nodes that the kernel knows, by number.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
@@ -21,6 +21,8 @@ pub(crate) struct Inode {
     pub(crate) view: Mutex<View>,
     /// Shared by writes, and held alone by a call that goes by the file's length, or that lists the directory.
     pub(crate) order: RwLock<()>,
+    /// Counts it among the [deleted](crate::room) until its node has been dropped, and so comes after that.
+    pub(crate) deleted: OnceLock<Arc<()>>,
 }
 
 pub(crate) struct Inodes(Mutex<Table>);
@@ -56,6 +58,7 @@ impl Table {
             parent: ROOT.into(),
             view: Mutex::new(View::new(attr.size)),
             order: RwLock::new(()),
+            deleted: OnceLock::new(),
         });
         self.by_node.insert(address(node), number);
         let is_directory = attr.kind == Kind::Directory;
@@ -105,12 +108,8 @@ impl Inodes {
         inode
     }
 
-    pub(crate) fn forget(&self, number: u64, count: u64) {
-        // Dropped with the table unlocked, since that may free a file's blocks.
-        drop(self.take_forgotten(number, count));
-    }
-
-    fn take_forgotten(&self, number: u64, count: u64) -> Option<Arc<Inode>> {
+    /// Returns the inode if the kernel has no more use for it. Dropping that may free a file's blocks.
+    pub(crate) fn forget(&self, number: u64, count: u64) -> Option<Arc<Inode>> {
         let mut table = self.0.lock();
         let held = table.by_number.get_mut(&number).filter(|_| number != ROOT)?;
         held.lookups = held.lookups.saturating_sub(count);

@@ -5,8 +5,6 @@
 //!
 //! Programs should use `plyfs-volume`: this crate is a part of the `plyfs` command.
 
-#![forbid(unsafe_code)]
-
 mod atimes;
 mod attributes;
 mod caches;
@@ -22,11 +20,13 @@ mod listings;
 mod monitor;
 mod options;
 mod pruning;
+mod reaper;
 mod remount;
 mod requests;
+mod room;
+mod scheduler;
 mod server;
 mod snapshot;
-mod turns;
 mod view;
 mod writes;
 mod xattrs;
@@ -56,12 +56,16 @@ impl Mount {
     /// arrive with the caller's already applied.
     pub fn new(ply: Arc<dyn Ply>, mountpoint: &Path, options: &Options) -> io::Result<Self> {
         let server = Arc::new(Server::new(ply, options)?);
-        let session = Session::new(requests::Requests(server.clone()), mountpoint, &options.config())?;
+        let session = Session::new(
+            requests::Requests(server.clone()),
+            mountpoint,
+            &options.config(server.scheduler.threads),
+        )?;
         rustix::process::umask(rustix::fs::Mode::empty());
         server.notifier.get_or_init(|| session.notifier());
         let device = Arc::new(session.as_fd().try_clone_to_owned()?);
         server.monitor.connect(&device);
-        server.turns.device.get_or_init(|| device);
+        server.scheduler.device.get_or_init(|| device);
         Ok(Self { session, server })
     }
 
@@ -84,11 +88,12 @@ impl Mount {
     pub fn run(self) -> io::Result<()> {
         let Self { session, server } = self;
         std::thread::scope(|scope| {
-            std::thread::Builder::new()
-                .name("plyfs-chores".into())
-                .spawn_scoped(scope, || server.do_chores())?;
-            let served = session.run();
+            let thread = |name: &str| std::thread::Builder::new().name(name.into());
+            let served = (thread("plyfs-chores").spawn_scoped(scope, || server.do_chores()))
+                .and_then(|_| thread("plyfs-reaper").spawn_scoped(scope, || server.reaper.run()))
+                .and_then(|_| session.run());
             server.chores.end();
+            server.reaper.end();
             served
         })
     }

@@ -77,8 +77,9 @@ impl Server {
             None => {
                 // Held so that an older snapshot cannot take the place of a newer one.
                 let _alone = directory.order.write();
-                let snapshot =
-                    Arc::new(Snapshot::new(|visit| directory.node.scan(visit), &self.listings.hasher)?);
+                let size = directory.view.lock().size();
+                let make = || Snapshot::new(|visit| directory.node.scan(visit), &self.listings.hasher);
+                let snapshot = Arc::new(plyfs_core::threads::listing(size, make)?);
                 self.listings.keep(&directory, Some(snapshot.clone()));
                 self.chores.listed(number);
                 self.mark_read_if_due(&directory);

@@ -81,7 +81,7 @@ impl Options {
         self.toggled = ((flags - MountFlags::RDONLY) ^ DEFAULT_FLAGS).bits();
     }
 
-    pub(crate) fn config(&self) -> Config {
+    pub(crate) fn config(&self, threads: usize) -> Config {
         let source = if self.source.is_empty() { "plyfs" } else { &self.source };
         let mut config = Config::default();
         config.mount_options = vec![
@@ -104,7 +104,7 @@ impl Options {
             .mount_options
             .extend(wanted.into_iter().filter_map(|(is_wanted, option)| is_wanted.then_some(option)));
         config.acl = if self.allow_other { SessionACL::All } else { SessionACL::Owner };
-        config.n_threads = Some(plyfs_core::pool::waiting_threads());
+        config.n_threads = Some(threads);
         config
     }
 }

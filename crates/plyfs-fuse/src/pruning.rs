@@ -48,7 +48,7 @@ impl Server {
         for (offset, field) in [(0, message.len() as u32), (4, PRUNE), (16, numbers.len() as u32)] {
             message[offset..][..4].copy_from_slice(&field.to_ne_bytes());
         }
-        if let Some(device) = self.turns.device.get() {
+        if let Some(device) = self.scheduler.device.get() {
             // Linux before 6.18 refuses it, and keeps them all.
             let _ = rustix::io::write(device, &message);
         }

@@ -14,14 +14,15 @@ use fuser::{
     ReplyEntry, ReplyIoctl, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyStatx, ReplyWrite, ReplyXattr, Request,
     StatxMask, TimeOrNow, WriteFlags,
 };
+use plyfs_core::threads::at_usual_priority;
 use plyfs_core::{Attr, Errno, Error, Kind, NAME_MAX, NewNode, PAGE, Pages, Rename, Result, Seek, SetAttr};
 
 use crate::attributes::Change;
 use crate::convert::{self, file_attr, open_flags, statx_attr};
 use crate::directories::Wanted;
 use crate::inodes::ROOT;
+use crate::scheduler::{Turn, Work};
 use crate::server::{Server, TTL};
-use crate::turns::{Turn, Work};
 use crate::writes::Write;
 
 const SEEK_DATA: i32 = 3;
@@ -50,7 +51,7 @@ fn errno(server: &Server, inode: INodeNo, error: &Error) -> fuser::Errno {
 impl Requests {
     fn turn(&self, request: &Request, work: Work) -> Turn<'_> {
         // The kernel's own requests have 0.
-        self.0.turns.begin(Some(request.pid()).filter(|&caller| caller != 0), work)
+        self.0.scheduler.begin(Some(request.pid()).filter(|&caller| caller != 0), work)
     }
 
     fn done(&self, inode: INodeNo, reply: ReplyEmpty, result: Result<()>) {
@@ -107,12 +108,14 @@ impl Filesystem for Requests {
 
     fn forget(&self, request: &Request, inode: INodeNo, count: u64) {
         let _turn = self.turn(request, Work::Quick);
-        self.0.inodes.forget(inode.0, count);
+        if let Some(inode) = self.0.inodes.forget(inode.0, count) {
+            self.0.reaper.add(inode);
+        }
     }
 
     fn batch_forget(&self, request: &Request, inodes: &[fuser::Forget]) {
         let _turn = self.turn(request, Work::Quick);
-        inodes.iter().for_each(|inode| self.0.inodes.forget(inode.ino().0, inode.nlookup()));
+        inodes.iter().for_each(|inode| drop(self.0.inodes.forget(inode.ino().0, inode.nlookup())));
     }
 
     fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -364,13 +367,14 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let _turn = self.turn(request, Work::Long);
-        self.done(inode, reply, self.0.files.get(handle.0).and_then(|open| open.file.sync(!data_only)));
+        self.done(inode, reply, at_usual_priority(|| self.0.files.get(handle.0)?.file.sync(!data_only)));
     }
 
     fn syncfs(&self, request: &Request, inode: INodeNo, reply: ReplyEmpty) {
         let _turn = self.turn(request, Work::Long);
         // Not counted as use, since `sync` reaches every mount.
-        match self.0.ply.settle() {
+        self.0.reaper.finish();
+        match at_usual_priority(|| self.0.ply.settle()) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(&self.0, inode, &error)),
         }
@@ -404,7 +408,11 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let _turn = self.turn(request, Work::Long);
-        self.done(inode, reply, self.0.fallocate(handle.0, offset, len, mode));
+        self.done(
+            inode,
+            reply,
+            at_usual_priority(|| self.0.with_room(|| self.0.fallocate(handle.0, offset, len, mode))),
+        );
     }
 
     fn lseek(
@@ -441,11 +449,12 @@ impl Filesystem for Requests {
 
     fn fsyncdir(&self, request: &Request, inode: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
         let _turn = self.turn(request, Work::Long);
-        self.done(inode, reply, self.0.inodes.get(inode.0).and_then(|inode| inode.node.sync_entries()));
+        self.done(inode, reply, at_usual_priority(|| self.0.inodes.get(inode.0)?.node.sync_entries()));
     }
 
     fn statfs(&self, request: &Request, inode: INodeNo, reply: ReplyStatfs) {
         let _turn = self.turn(request, Work::Quick);
+        self.0.reaper.finish();
         match self.0.inodes.get(ROOT).and_then(|root| root.node.space()) {
             Ok(space) => {
                 let [total, free, available] =
@@ -486,7 +495,7 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let _turn = self.turn(request, Work::Quick);
-        self.done(inode, reply, self.0.set_xattr(request, inode.0, name, value, flags));
+        self.done(inode, reply, self.0.with_room(|| self.0.set_xattr(request, inode.0, name, value, flags)));
     }
 
     fn removexattr(&self, request: &Request, inode: INodeNo, name: &OsStr, reply: ReplyEmpty) {

@@ -13,7 +13,9 @@ use crate::handles::Handles;
 use crate::inodes::Inodes;
 use crate::listings::Listings;
 use crate::pruning::Pruning;
-use crate::turns::Turns;
+use crate::reaper::Reaper;
+use crate::room::Deleted;
+use crate::scheduler::Scheduler;
 use crate::{Monitor, Options};
 
 /// How long the kernel trusts a name or attributes, and so how long a change beneath the mount may go unseen.
@@ -29,7 +31,9 @@ pub(crate) struct Server {
     pub(crate) chores: Chores,
     pub(crate) pruning: Pruning,
     pub(crate) monitor: Monitor,
-    pub(crate) turns: Arc<Turns>,
+    pub(crate) reaper: Reaper,
+    pub(crate) deleted: Deleted,
+    pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) notifier: OnceLock<Notifier>,
     /// Whether other users may enter, and so own what they make.
     pub(crate) shared: bool,
@@ -50,7 +54,9 @@ impl Server {
             chores: Chores::default(),
             pruning: Pruning::new(options.cached_files.unwrap_or(CACHED_FILES)),
             monitor,
-            turns: Turns::new(pool::waiting_threads(), pool::cores()),
+            reaper: Reaper::default(),
+            deleted: Deleted::default(),
+            scheduler: Scheduler::new(pool::serving_threads(), pool::cores()),
             notifier: OnceLock::new(),
             shared: options.allow_other,
             has_direct_writes: false.into(),
@@ -76,5 +82,6 @@ impl Server {
         self.files.clear();
         self.listings.clear();
         self.inodes.clear();
+        self.reaper.finish();
     }
 }

@@ -37,6 +37,10 @@ impl View {
         Self { size, ..Self::default() }
     }
 
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
     /// Notes a size that the store has reported. Returns whether that is news to the kernel.
     pub(crate) fn tell_size(&mut self, size: u64) -> bool {
         let is_news = std::mem::replace(&mut self.size, size) != size;

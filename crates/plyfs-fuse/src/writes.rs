@@ -32,7 +32,7 @@ impl Server {
             // The kernel would go on running the program with them.
             self.expire_attributes(open.inode.number);
         }
-        let written = if is_mapped { open.write_mapped_pages(write) } else { open.write(write) };
+        let written = if is_mapped { open.write_mapped_pages(self, write) } else { open.write(self, write) };
         if !is_mapped && !open.is_direct && !matches!(written, Ok(len) if len == write.data.len()) {
             open.inode.view.lock().disown_pages();
             self.expire_attributes(open.inode.number);
@@ -74,15 +74,15 @@ impl Server {
 
 impl OpenFile {
     /// The kernel takes any answer but an error to mean that all of them are stored.
-    fn write_mapped_pages(&self, write: &Write<'_>) -> Result<usize> {
+    fn write_mapped_pages(&self, server: &Server, write: &Write<'_>) -> Result<usize> {
         let _order = self.inode.order.read();
-        self.file.write_at(write.offset, write.data).map(|()| write.data.len())
+        server.with_room(|| self.file.write_at(write.offset, write.data)).map(|()| write.data.len())
     }
 
-    fn write(&self, &Write { offset, data, flags, .. }: &Write<'_>) -> Result<usize> {
+    fn write(&self, server: &Server, &Write { offset, data, flags, .. }: &Write<'_>) -> Result<usize> {
         if !flags.contains(OFlags::APPEND) && !self.only_appends {
             let _order = self.inode.order.read();
-            return self.write_what_fits(offset, data);
+            return self.write_what_fits(server, offset, data);
         }
         let _order = self.inode.order.write();
         let len = self.file.len()?;
@@ -90,14 +90,14 @@ impl OpenFile {
         if self.only_appends && offset != len {
             return Err(Errno::PERM.into());
         }
-        self.write_what_fits(offset, data)
+        self.write_what_fits(server, offset, data)
     }
 
-    fn write_what_fits(&self, offset: u64, data: &[u8]) -> Result<usize> {
+    fn write_what_fits(&self, server: &Server, offset: u64, data: &[u8]) -> Result<usize> {
         if let Some((_, error)) = self.cut_short.lock().take().filter(|(end, _)| *end == offset) {
             return Err(error);
         }
-        let written = match self.file.write_at(offset, data) {
+        let written = match server.with_room(|| self.file.write_at(offset, data)) {
             Ok(()) => data.len(),
             Err(error) => {
                 let written = self.part_written(offset, data, &error).ok_or_else(|| error.clone())?;

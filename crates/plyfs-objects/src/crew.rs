@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread;
 
 use parking_lot::Mutex;
 
@@ -29,7 +28,7 @@ impl Crew {
         let mut queue = self.queue.lock();
         if queue.threads < self.limit {
             let shared = self.queue.clone();
-            let started = thread::Builder::new().name(self.name.into()).spawn(move || work(&shared));
+            let started = plyfs_core::threads::spawn(self.name, move || work(&shared));
             queue.threads += usize::from(started.is_ok());
         }
         if queue.threads > 0 {

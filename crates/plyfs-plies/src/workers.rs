@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, SyncSender, sync_channel};
 use std::time::Duration;
 
-use plyfs_core::{Errno, Error, Result, background};
+use plyfs_core::{Errno, Error, Result, background, threads};
 
 pub(crate) const NAME: &str = "plyfs-worker";
 const IDLE: Duration = Duration::from_secs(5);
@@ -41,7 +41,7 @@ pub(crate) fn start<T: Send + 'static>(
         job();
         std::iter::from_fn(|| jobs.recv_timeout(IDLE).ok()).for_each(|job| job());
     };
-    background::prompt_io(|| std::thread::Builder::new().name(NAME.into()).spawn(work))?;
+    background::prompt_io(|| threads::spawn(NAME, work))?;
     Ok(Pending { answer, worker: Some(worker) })
 }
 
@@ -49,7 +49,11 @@ pub(crate) fn start<T: Send + 'static>(
 pub(crate) fn at_once<M: Sync>(members: &[M], call: impl Fn(&M) -> Result<()> + Sync) -> Vec<Result<()>> {
     std::thread::scope(|scope| {
         let call = &call;
-        let spawn = |member| std::thread::Builder::new().spawn_scoped(scope, move || call(member)).ok();
+        let spawn = |member| {
+            threads::at_usual_priority(|| {
+                std::thread::Builder::new().spawn_scoped(scope, move || call(member)).ok()
+            })
+        };
         let threads: Vec<_> = std::iter::once(None).chain(members.iter().skip(1).map(spawn)).collect();
         let finish = |(member, thread): (&M, Option<std::thread::ScopedJoinHandle<'_, _>>)| match thread {
             Some(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),

@@ -232,4 +232,8 @@ impl Ply for Assembly {
     fn settle(&self) -> plyfs_core::Result<()> {
         self.top.settle().inspect(|()| self.remember())
     }
+
+    fn vitals(&self) -> plyfs_core::Vitals {
+        self.top.vitals()
+    }
 }

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Weak};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -68,7 +68,7 @@ pub(crate) fn start<T: Send + 'static>(path: &Path, work: impl FnOnce() -> T + S
         drop(held);
         let _ = sender.send(done);
     };
-    let thread = (deadline > now).then(|| thread::Builder::new().name("store-call".into()).spawn(run).ok());
+    let thread = (deadline > now).then(|| plyfs_core::threads::spawn("store-call", run).ok());
     Call { thread: thread.flatten(), outcome, running }
 }
 
@@ -103,7 +103,7 @@ pub(crate) fn aside(patience: Duration, work: impl FnOnce() + Send + 'static) ->
         work();
         let _ = sender.send(());
     };
-    thread::Builder::new().spawn(run).is_ok() && done.recv_timeout(patience).is_ok()
+    plyfs_core::threads::spawn("store-aside", run).is_ok() && done.recv_timeout(patience).is_ok()
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 #[derive(clap::Args)]
 pub struct Threads {
-    /// The most threads that work on files at once; by default one a core, from 4 to 16
+    /// The most threads that work on files at once; by default 16 in a mount, and otherwise one a core, from 4 to 16
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     threads: Option<u16>,
 }

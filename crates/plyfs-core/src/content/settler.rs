@@ -46,7 +46,7 @@ impl Settler {
         }
         let Some(content) = self.content.upgrade() else { return };
         let earlier = work.thread.take();
-        let spawned = std::thread::Builder::new().name("settler".into()).spawn(move || {
+        let spawned = crate::threads::spawn("settler", move || {
             let _ = earlier.map(JoinHandle::join);
             content.run_settler();
         });

@@ -117,10 +117,13 @@ impl Directory {
 
     /// The same, but the result has all the user's entries if there are no more than `room`.
     pub(super) fn relist_keeping(&self, room: usize) -> Result<Listing> {
-        let (started, keys) = (Instant::now(), self.keys());
+        let (started, keys, attr) = (Instant::now(), self.keys(), self.child.attr()?);
         // FAT keeps times to two seconds, so a change in the same tick could go unseen.
-        let times = Some(self.times()?).filter(|(_, ctime)| ctime.seconds.abs_diff(Time::now().seconds) > 2);
-        let read = |room| listing::read(&*self.child, &keys, Some(&self.names), room);
+        let times = Some((attr.mtime, attr.ctime))
+            .filter(|(_, ctime)| ctime.seconds.abs_diff(Time::now().seconds) > 2);
+        let read = |room| {
+            crate::threads::listing(attr.size, || listing::read(&*self.child, &keys, Some(&self.names), room))
+        };
         let mut listing = read(room)?;
         if !listing.shown.can_give_names() {
             drop(listing);

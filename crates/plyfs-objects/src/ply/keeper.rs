@@ -1,7 +1,6 @@
 //! What happens with time: a writer commits and renews its lease, and a reader follows the writer.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
@@ -42,7 +41,7 @@ impl Shared {
     pub(super) fn start_keeper(self: &Arc<Self>) -> Result<()> {
         if self.options.background {
             let shared = self.clone();
-            thread::Builder::new().name("plyfs-commit".into()).spawn(move || shared.keep())?;
+            plyfs_core::threads::spawn("plyfs-commit", move || shared.keep())?;
         }
         Ok(())
     }

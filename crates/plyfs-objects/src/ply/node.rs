@@ -130,7 +130,7 @@ impl Drop for ObjectNode {
         dropped.push((self.id, self.this.clone()));
         let (is_first, own) = (dropped.len() == 1, shared.clone());
         drop(dropped);
-        if is_first && std::thread::Builder::new().spawn(move || own.forget_dropped()).is_err() {
+        if is_first && plyfs_core::threads::spawn("plyfs-forget", move || own.forget_dropped()).is_err() {
             shared.forget_dropped();
         }
     }

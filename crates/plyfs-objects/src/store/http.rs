@@ -71,6 +71,11 @@ impl Http {
 
     /// Sends a request and reads its answer, of which at most `limit` bytes are kept.
     pub fn send(&self, request: Request, body: &[u8], limit: usize) -> Result<Answer> {
+        // The runtime starts threads from the one that waits for it.
+        plyfs_core::threads::at_usual_priority(|| self.send_here(request, body, limit))
+    }
+
+    fn send_here(&self, request: Request, body: &[u8], limit: usize) -> Result<Answer> {
         let start = || {
             runtime::Builder::new_multi_thread().worker_threads(2).thread_name("http").enable_all().build()
         };

@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use plyfs_core::{Errno, Result};
+use plyfs_core::{Errno, Result, threads};
 use rustix::fs::{OFlags, RawDir};
 
 use super::node::FolderNode;
@@ -85,7 +85,7 @@ impl FolderNode {
                     *root.folder.connection.searching.lock() = false;
                     root.folder.connection.searched.notify_all();
                 };
-                *searching = std::thread::Builder::new().name("reconnect".into()).spawn(search).is_ok();
+                *searching = threads::spawn("reconnect", search).is_ok();
             }
             connection.searched.wait_while_for(&mut searching, |searching| *searching, PATIENCE);
         }

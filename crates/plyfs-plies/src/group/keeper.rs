@@ -60,7 +60,7 @@ impl Trees {
         let mut thread = shared.keeper.thread.lock();
         if thread.is_none() && shared.background && shared.access == Access::Write {
             let trees = self.clone();
-            let spawned = std::thread::Builder::new().name("keeper".into()).spawn(move || trees.keep());
+            let spawned = plyfs_core::threads::spawn("keeper", move || trees.keep());
             *thread = spawned
                 .inspect_err(|error| log::warn!("stores will not catch up by themselves: {error}"))
                 .ok();

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use plyfs_core::{Errno, Result};
+use plyfs_core::{Errno, Result, threads};
 
 use super::Tops;
 use crate::faults::is_full;
@@ -112,7 +112,7 @@ impl Tops {
             [("plyfs-periods", Self::end_periods as fn(&Self)), ("plyfs-resync", Self::bring_back)]
         {
             let tops = self.clone();
-            let spawned = thread::Builder::new().name(name.into()).spawn(move || work(&tops));
+            let spawned = threads::spawn(name, move || work(&tops));
             threads.extend(spawned.inspect_err(|error| log::warn!("cannot start a thread: {error}")));
         }
     }

@@ -44,6 +44,27 @@ PY"#,
     );
 }
 
+#[test]
+fn the_room_of_a_deleted_file_is_free_for_the_next_write() {
+    on_a_small_disk(
+        r#"noise 200K > old; touch new; leave 0
+        python3 - <<'PY'
+import os
+data = os.urandom(150_000)
+for _ in range(200):
+    file = os.open("new", os.O_WRONLY)
+    os.unlink("old")
+    assert os.write(file, data) == len(data)
+    os.close(file)
+    os.rename("new", "old")
+    open("new", "w").close()
+    spare = os.statvfs(os.environ["STORE"]).f_bavail * 4096
+    with open(os.environ["STORE"] + "/.DS_Store", "ab") as filler:
+        filler.write(bytes(spare))
+PY"#,
+    );
+}
+
 /// Fills holes of `file` until the disk refuses, and compares what the kernel has cached with what was reported.
 pub const FILL_HOLES: &str = r#"python3 - <<'PY'
 import errno, os, random

@@ -17,6 +17,7 @@ mod permissions;
 mod poor_stores;
 mod programs;
 mod reader;
+mod scheduling;
 mod secrecy;
 mod stats;
 mod suites;

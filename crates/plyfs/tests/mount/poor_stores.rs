@@ -367,6 +367,12 @@ fn a_daemon_that_outlives_its_mount_does_not_speak_for_the_next() {
         stuck=$!
         soon grep -qs request_wait_answer /proc/"$old"/task/*/wchan
         umount -ci --force poor 2> /dev/null || { wait "$stuck" || true; umount -ci poor; }
+        said=$(python3 -c 'if True:
+            import socket, sys
+            (line := socket.socket(socket.AF_UNIX)).connect("\0" + sys.argv[1])
+            line.send(b"""{"request": "hello"}\n""")
+            print(line.recv(100).decode())' "$(grep -om1 "plyfs/[^/]*/$old/.*" /proc/net/unix)")
+        equal "$said" '{"reply":"ended"}'
         # The kernel hands out the lowest free number, which another test may take first.
         for try in 1 2 3 4; do
             cp -a next "copy-$try"; attach "copy-$try" "next-$try"
