@@ -206,6 +206,8 @@ def check_stack(document: Table, key: bytes) -> None:
             stack_key = unwrap(document, key, "stack key wrap", entry["stack_key"])
             message = (1).to_bytes(4, "big") + bytes.fromhex(document["id"])
             message += fingerprint + encode(document["stack"])
+            if "deniable" in document:
+                message += encode(document["deniable"])
             mac = hmac.digest(derive(stack_key, "stack mac"), message, "sha256")
             if not hmac.compare_digest(mac, bytes.fromhex(entry["mac"])):
                 raise ValueError("its stack was changed without a key")

@@ -89,13 +89,14 @@ impl Document {
             .get("format", "1", |format| format.as_integer().filter(|&format| format == i64::from(FORMAT)))?;
         let mut unknown = fields.table.clone();
         unknown.retain(|key, _| {
-            !["format", "id", "revision", "seal", "stack", "key", "slot", "chain"].contains(&key)
+            !["format", "id", "revision", "deniable", "seal", "stack", "key", "slot", "chain"].contains(&key)
         });
+        let deniable = fields.optional("deniable", "true or false", Value::as_bool)?;
         let document = Self {
             id: fields.bytes("id")?,
             revision: fields.number("revision")?,
             seal: fields.bytes("seal").ok(),
-            stack: Stack::read(&fields.child("stack")?)?,
+            stack: Stack::read(&fields.child("stack")?)?.with_deniable(deniable),
             keys: fields.children("key", MAX_KEYS)?.iter().map(KeyEntry::read).collect::<Result<_, _>>()?,
             slots: fields.children("slot", MAX_SLOTS)?.iter().map(Slot::read).collect(),
             chain: fields.children("chain", MAX_LINKS)?.iter().map(|link| link.table.clone()).collect(),
@@ -210,7 +211,10 @@ impl Document {
     }
 
     fn head(&self) -> Table {
-        table([("format", FORMAT.into()), ("id", hex(&self.id)), ("revision", self.revision.into())])
+        let mut head =
+            table([("format", FORMAT.into()), ("id", hex(&self.id)), ("revision", self.revision.into())]);
+        head.extend(self.stack.deniable.map(|deniable| ("deniable".to_owned(), deniable.into())));
+        head
     }
 
     fn key_list(&self) -> (&'static str, Value) {

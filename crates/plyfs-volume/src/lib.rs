@@ -8,6 +8,7 @@ mod change;
 mod claim;
 mod copies;
 mod create;
+mod deniable;
 mod document;
 mod editions;
 mod editor;

@@ -22,6 +22,8 @@ const MAX_DEPTH: usize = 16;
 pub struct Stack {
     top: Layer,
     pub(crate) table: Table,
+    /// The volume's setting, if it has one. It is here because the same MACs cover it.
+    pub(crate) deniable: Option<bool>,
 }
 
 /// The description of one ply.
@@ -245,6 +247,16 @@ impl Stack {
         self.urls().next().is_some()
     }
 
+    /// Whether any of its stores keeps its objects as pictures.
+    pub(crate) fn has_pictures(&self) -> bool {
+        self.urls().any(|(_, url)| url.holds_pictures())
+    }
+
+    /// The same plies, with that setting.
+    pub(crate) fn with_deniable(self, deniable: Option<bool>) -> Self {
+        Self { deniable, ..self }
+    }
+
     /// Whether its only store is the volume's own folder.
     pub(crate) fn is_in_place(&self) -> bool {
         self.folders().all(|(_, path)| path == Path::new(".")) && !self.has_objects()
@@ -278,7 +290,7 @@ impl Stack {
             return Err(plies.fault(name, format!("the stack has a cycle at or above `{name}`")));
         }
         let top = top.ok_or_else(|| plies.fault("", "the stack has no plies"))?;
-        let stack = Self { top, table: plies.table.clone() };
+        let stack = Self { top, table: plies.table.clone(), deniable: None };
         match stack.transparent_ply() {
             Some(name) if !stack.has_keyring() => Err(plies
                 .child(name)?
@@ -308,6 +320,7 @@ impl Stack {
     pub(crate) fn canonical(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         encode(&self.table.clone().into(), &mut bytes);
+        self.deniable.into_iter().for_each(|deniable| encode(&deniable.into(), &mut bytes));
         bytes
     }
 }

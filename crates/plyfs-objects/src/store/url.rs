@@ -74,6 +74,11 @@ impl Url {
         self.kind.0
     }
 
+    /// Whether the store keeps its objects as pictures.
+    pub fn holds_pictures(&self) -> bool {
+        matches!(self.scheme(), "album" | "flickr" | "immich" | "immichs")
+    }
+
     /// The folder of a store on this machine.
     pub fn local_path(&self) -> Option<&Path> {
         (self.kind.1 == Form::Path).then(|| Path::new(&self.rest))
