@@ -9,7 +9,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, RngExt, TryRng};
 
 use crate::SIZES;
-use crate::store::{Name, Put, Store};
+use crate::store::{Area, Name, Put, Store};
 
 const UPLOADS: usize = 4;
 
@@ -46,7 +46,7 @@ pub fn add_chaff(store: &dyn Store, amount: u64, progress: &(dyn Fn(u64) + Sync)
     let next = || pending.lock().pop().filter(|_| !failed.load(Ordering::Relaxed));
     let upload = || {
         while let Some(size) = next() {
-            let name = Name(rand::random());
+            let name = Name(rand::random(), Area::Flat);
             let put = noise(size).and_then(|object| store.put(&name, &object, Put::New));
             put.inspect_err(|_| failed.store(true, Ordering::Relaxed))?;
             stored.lock().push(name);

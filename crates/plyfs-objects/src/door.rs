@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use crate::Vault;
-use crate::store::{Name, Put, Store, WHOLE};
+use crate::store::{Area, Name, Put, Store, WHOLE};
 
 /// The costs that a pointer may have, by their numbers in a receipt. No pointer can record its own.
 const PROFILES: [Cost; 2] = [Cost::CHEAP, Cost::STANDARD];
@@ -174,7 +174,7 @@ impl<'a> Door<'a> {
         };
         let salt = salts.establish(fallback)?;
         let vault = self.vault(cost, salt)?;
-        let mut copies = [(Name([0; 32]), [0; 32]); 2];
+        let mut copies = [(Name([0; 32], Area::Flat), [0; 32]); 2];
         for (copy, entry) in POINTER_COPIES.into_iter().zip(&mut copies) {
             vault.put_note(copy, body, if copy == 0 { how } else { Put::Replace })?;
             let name = vault.note_name(copy);
@@ -204,7 +204,7 @@ impl Receipt {
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (&[profile, salt @ ..], rest) = bytes.split_first_chunk::<17>()?;
         let (&[first, first_hash, second, second_hash], []) = rest.as_chunks::<32>() else { return None };
-        let copies = [(Name(first), first_hash), (Name(second), second_hash)];
+        let copies = [(Name(first, Area::Flat), first_hash), (Name(second, Area::Flat), second_hash)];
         (usize::from(profile) < PROFILES.len()).then_some(Self { profile, salt, copies })
     }
 
@@ -355,7 +355,7 @@ mod tests {
         }
 
         fn list(&self) -> Result<Vec<Name>> {
-            Ok([self.0.list()?, vec![Name([0; 32]); self.2]].concat())
+            Ok([self.0.list()?, vec![Name([0; 32], Area::Flat); self.2]].concat())
         }
 
         fn space(&self) -> Option<Space> {

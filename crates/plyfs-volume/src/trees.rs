@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use plyfs_core::{Access, Ply};
 use plyfs_crypto::Fingerprint;
-use plyfs_objects::store::{Cached, Name, Url};
+use plyfs_objects::store::{Area, Cached, Name, Url};
 use plyfs_objects::{Objects, Options, Store};
 
 use crate::heads::Heads;
@@ -85,7 +85,7 @@ impl Trees {
             if access == Access::Write && url.local_path().is_some() {
                 remote
                     .store
-                    .delete(&Name(rand::random()))
+                    .delete(&Name(rand::random(), Area::Flat))
                     .map_err(|error| remote.failed("write to", &error))?;
             }
         }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use plyfs_core::litter::is_litter;
-use plyfs_objects::store::{Name, Url};
+use plyfs_objects::store::{LOG, Name, Url};
 use plyfs_plies::folder::{PRIVATE, VOLUME_FILE};
 
 use crate::document::Document;
@@ -95,7 +95,9 @@ pub(crate) fn scheme_of(folder: &Path) -> Option<&'static str> {
 
 /// The same, if it holds nothing else.
 pub fn object_store_in(folder: &Path) -> Option<&'static str> {
-    let mut schemes = names_in(folder).filter(|name| !is_leftover(name)).map(|name| scheme_by_name(&name));
+    let is_log = |name: &OsStr| name == LOG && folder.join(LOG).is_dir();
+    let names = names_in(folder).filter(|name| !is_leftover(name) && !is_log(name));
+    let mut schemes = names.map(|name| scheme_by_name(&name));
     let first = schemes.next()??;
     schemes.all(|scheme| scheme == Some(first)).then_some(first)
 }

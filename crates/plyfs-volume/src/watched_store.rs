@@ -54,6 +54,10 @@ impl Store for WatchedStore {
         self.call(|store| store.list())
     }
 
+    fn list_log(&self) -> Result<Vec<Name>> {
+        self.call(|store| store.list_log())
+    }
+
     fn space(&self) -> Option<Space> {
         self.call(|store| Ok(store.space())).ok().flatten()
     }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use plyfs_core::{Error, PAGE, Result, Space};
 use rustix::fs::{Mode, OFlags};
 
-use super::{LONGEST, Name, Put, Reach, Store, clip};
+use super::{Area, LONGEST, Name, Put, Reach, Store, clip};
 
 type Key = (Name, usize, usize);
 
@@ -170,6 +170,9 @@ impl<S: Store> Store for Cached<S> {
     }
 
     fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
+        if name.1 == Area::Log {
+            return self.store.get(name, range);
+        }
         let range = clip(range, LONGEST);
         let key = (*name, range.start, range.end);
         let is_known = self.index.lock().touch(&key);
@@ -186,6 +189,14 @@ impl<S: Store> Store for Cached<S> {
 
     fn list(&self) -> Result<Vec<Name>> {
         self.store.list()
+    }
+
+    fn list_log(&self) -> Result<Vec<Name>> {
+        self.store.list_log()
+    }
+
+    fn is_away(&self) -> bool {
+        self.store.is_away()
     }
 
     fn space(&self) -> Option<Space> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use plyfs_core::{Errno, Error, Result, Space};
 
 use super::picture::{self, Layout};
-use super::{Hold, LONGEST, Name, Put, Reach, Room, Store, WHOLE, clip, keep};
+use super::{Area, Hold, LONGEST, Name, Put, Reach, Room, Store, WHOLE, clip, keep};
 use crate::SIZES;
 
 /// Turns each object into a PNG file. The store beneath gets those files, whose lengths are not [`SIZES`].
@@ -25,13 +25,18 @@ fn layout(reach: Reach, size: usize) -> Result<Layout> {
     Ok(if reach == Reach::Objects { Layout::square(size) } else { Layout::FIXED })
 }
 
+/// An album has no subfolders.
+fn flat(name: &Name) -> Result<&Name> {
+    if name.1 == Area::Flat { Ok(name) } else { Err(Errno::OPNOTSUPP.into()) }
+}
+
 impl<S: Store> Store for Carrier<S> {
     fn put(&self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
-        self.0.put(name, &layout(self.reach(), bytes.len())?.encode(bytes), how)
+        self.0.put(flat(name)?, &layout(self.reach(), bytes.len())?.encode(bytes), how)
     }
 
     fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
-        let range = clip(range, LONGEST);
+        let (name, range) = (flat(name).map_err(|_| Errno::NOENT)?, clip(range, LONGEST));
         let bytes = if self.reach() == Reach::Objects {
             picture::decode(&self.0.get(name, WHOLE)?).map(|object| keep(object, range))
         } else {
@@ -41,11 +46,15 @@ impl<S: Store> Store for Carrier<S> {
     }
 
     fn delete(&self, name: &Name) -> Result<()> {
-        self.0.delete(name)
+        flat(name).map_or(Ok(()), |name| self.0.delete(name))
     }
 
     fn list(&self) -> Result<Vec<Name>> {
         self.0.list()
+    }
+
+    fn is_away(&self) -> bool {
+        self.0.is_away()
     }
 
     fn space(&self) -> Option<Space> {
@@ -72,6 +81,6 @@ impl Room for PictureRoom {
     }
 
     fn put(&mut self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
-        self.room.put(name, &layout(self.reach, bytes.len())?.encode(bytes), how)
+        self.room.put(flat(name)?, &layout(self.reach, bytes.len())?.encode(bytes), how)
     }
 }

@@ -2,7 +2,7 @@
 
 use plyfs_core::{Errno, Error, Result};
 
-use super::{Name, Put, Store, WHOLE};
+use super::{Area, Name, Put, Store, WHOLE};
 use crate::SIZES;
 use crate::chaff::noise;
 
@@ -10,7 +10,7 @@ use crate::chaff::noise;
 pub fn check_faithful(store: &dyn Store) -> Result<()> {
     // The largest, since a service may scale down or refuse only large pictures.
     let object = noise(SIZES[SIZES.len() - 1])?;
-    let name = Name(rand::random());
+    let name = Name(rand::random(), Area::Flat);
     store.put(&name, &object, Put::New)?;
     let read = store.get(&name, WHOLE);
     let deleted = store.delete(&name);

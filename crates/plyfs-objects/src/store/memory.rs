@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use plyfs_core::{Errno, Result, Space};
 
-use super::{Name, Put, Reach, Store, clip};
+use super::{Area, Name, Put, Reach, Store, clip};
 
 /// Keeps objects in memory. It starts empty.
 #[derive(Default)]
@@ -17,6 +17,10 @@ impl Memory {
     /// The bytes that it holds.
     pub fn used(&self) -> usize {
         self.0.lock().values().map(|object| object.len()).sum()
+    }
+
+    fn names_in(&self, area: Area) -> Vec<Name> {
+        self.0.lock().keys().filter(|name| name.1 == area).copied().collect()
     }
 }
 
@@ -48,7 +52,11 @@ impl Store for Memory {
     }
 
     fn list(&self) -> Result<Vec<Name>> {
-        Ok(self.0.lock().keys().copied().collect())
+        Ok(self.names_in(Area::Flat))
+    }
+
+    fn list_log(&self) -> Result<Vec<Name>> {
+        Ok(self.names_in(Area::Log))
     }
 
     fn space(&self) -> Option<Space> {

@@ -23,7 +23,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use data_encoding::HEXLOWER;
-use plyfs_core::{Result, Space};
+use plyfs_core::{Errno, Result, Space};
 
 pub use self::cached::Cached;
 pub use self::carrier::Carrier;
@@ -58,8 +58,21 @@ pub trait Store: Send + Sync {
     /// Removes an object, if it is there.
     fn delete(&self, name: &Name) -> Result<()>;
 
-    /// The names of the objects, in no order. Recent changes may not show yet. Strangers' files are left out.
+    /// The names in [`Area::Flat`], in no order. Recent changes may not show yet. Strangers' files are left out.
     fn list(&self) -> Result<Vec<Name>>;
+
+    /// The same for [`Area::Log`]. A store that has no such area gives `EOPNOTSUPP`, here and for a put into it.
+    fn list_log(&self) -> Result<Vec<Name>> {
+        Err(Errno::OPNOTSUPP.into())
+    }
+
+    /// Whether an outage is known now. It makes no request.
+    ///
+    /// A call that an outage fails gives `EIO`, and this is true by then. Refused credentials, a full store and
+    /// damage are answers, so they leave it false.
+    fn is_away(&self) -> bool {
+        false
+    }
 
     /// The room in the store, if it tells without a request.
     fn space(&self) -> Option<Space>;
@@ -108,6 +121,14 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         (**self).list()
     }
 
+    fn list_log(&self) -> Result<Vec<Name>> {
+        (**self).list_log()
+    }
+
+    fn is_away(&self) -> bool {
+        (**self).is_away()
+    }
+
     fn space(&self) -> Option<Space> {
         (**self).space()
     }
@@ -141,14 +162,39 @@ pub enum Reach {
     Objects,
 }
 
-/// The name of an object. It is written as 64 hexadecimal digits.
+/// The part of a store that an object lies in. Each is listed by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(pub [u8; 32]);
+pub enum Area {
+    /// At the top.
+    Flat,
+    /// Under the prefix or subfolder [`LOG`], which the first put makes.
+    Log,
+}
+
+/// The prefix or subfolder of [`Area::Log`].
+pub const LOG: &str = "log";
+
+/// The name of an object. It is written as 64 hexadecimal digits, without its area.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(pub [u8; 32], pub Area);
 
 impl Name {
-    /// Reads one, in either case.
+    /// Reads a flat one, in either case.
     pub fn parse(text: &str) -> Option<Self> {
-        Some(Self(data_encoding::HEXLOWER_PERMISSIVE.decode(text.as_bytes()).ok()?.try_into().ok()?))
+        Self::parse_in(Area::Flat, text)
+    }
+
+    /// Reads one that was found in `area`.
+    pub fn parse_in(area: Area, text: &str) -> Option<Self> {
+        Some(Self(data_encoding::HEXLOWER_PERMISSIVE.decode(text.as_bytes()).ok()?.try_into().ok()?, area))
+    }
+
+    /// Where it lies, from the top of the store.
+    pub fn path(&self) -> String {
+        match self.1 {
+            Area::Flat => self.to_string(),
+            Area::Log => format!("{LOG}/{self}"),
+        }
     }
 }
 

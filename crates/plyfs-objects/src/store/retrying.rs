@@ -75,6 +75,14 @@ impl<S: Store> Store for Retrying<S> {
         persist(self.patience, || self.store.list())
     }
 
+    fn list_log(&self) -> Result<Vec<Name>> {
+        persist(self.patience, || self.store.list_log())
+    }
+
+    fn is_away(&self) -> bool {
+        self.store.is_away()
+    }
+
     fn space(&self) -> Option<Space> {
         self.store.space()
     }

@@ -16,7 +16,7 @@ use reqwest::{Method, Request, StatusCode};
 use zeroize::Zeroize;
 
 use super::http::{Answer, Http, ask_for, printable};
-use super::{LONGEST, MOST_NAMES, Name, Put, Reach, Retrying, Settings, Store, Url, Variables, xml};
+use super::{Area, LOG, LONGEST, MOST_NAMES, Name, Put, Reach, Retrying, Settings, Store, Url, Variables, xml};
 
 /// What Signature Version 4 escapes in a query, and in a path.
 const QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -118,7 +118,30 @@ impl S3 {
     }
 
     fn key(&self, name: &Name) -> String {
-        format!("/{}{name}", utf8_percent_encode(&self.prefix, PATH))
+        format!("/{}{}", utf8_percent_encode(&self.prefix, PATH), name.path())
+    }
+
+    fn names_in(&self, area: Area, prefix: &str) -> Result<Vec<Name>> {
+        let first = format!("?list-type=2&delimiter=%2F&prefix={}", utf8_percent_encode(prefix, QUERY));
+        let (mut names, mut query) = (Vec::new(), first.clone());
+        for _ in 0..PAGES {
+            let answer = self.call(Method::GET, &query, HeaderMap::new(), &[])?;
+            if !answer.status.is_success() {
+                return Err(self.refusal(&answer));
+            }
+            let texts = |element| xml::texts(&answer.body, "ListBucketResult", element);
+            let keys = texts("Key").ok_or_else(|| self.http.blame(Errno::IO, "sent no S3 listing"))?;
+            names.extend(keys.iter().filter_map(|key| Name::parse_in(area, key.rsplit('/').next()?)));
+            if texts("IsTruncated").is_none_or(|flags| flags != ["true"]) {
+                return Ok(names);
+            }
+            let token = texts("NextContinuationToken").and_then(|mut tokens| tokens.pop());
+            let next = token
+                .map(|token| format!("{first}&continuation-token={}", utf8_percent_encode(&token, QUERY)));
+            let Some(next) = next.filter(|next| *next != query && names.len() <= MOST_NAMES) else { break };
+            query = next;
+        }
+        Err(self.http.blame(Errno::IO, "sent a listing that does not end"))
     }
 
     fn refusal(&self, answer: &Answer) -> Error {
@@ -191,26 +214,11 @@ impl Store for S3 {
     }
 
     fn list(&self) -> Result<Vec<Name>> {
-        let first = format!("?list-type=2&delimiter=%2F&prefix={}", utf8_percent_encode(&self.prefix, QUERY));
-        let (mut names, mut query) = (Vec::new(), first.clone());
-        for _ in 0..PAGES {
-            let answer = self.call(Method::GET, &query, HeaderMap::new(), &[])?;
-            if !answer.status.is_success() {
-                return Err(self.refusal(&answer));
-            }
-            let texts = |element| xml::texts(&answer.body, "ListBucketResult", element);
-            let keys = texts("Key").ok_or_else(|| self.http.blame(Errno::IO, "sent no S3 listing"))?;
-            names.extend(keys.iter().filter_map(|key| Name::parse(key.rsplit('/').next()?)));
-            if texts("IsTruncated").is_none_or(|flags| flags != ["true"]) {
-                return Ok(names);
-            }
-            let token = texts("NextContinuationToken").and_then(|mut tokens| tokens.pop());
-            let next = token
-                .map(|token| format!("{first}&continuation-token={}", utf8_percent_encode(&token, QUERY)));
-            let Some(next) = next.filter(|next| *next != query && names.len() <= MOST_NAMES) else { break };
-            query = next;
-        }
-        Err(self.http.blame(Errno::IO, "sent a listing that does not end"))
+        self.names_in(Area::Flat, &self.prefix)
+    }
+
+    fn list_log(&self) -> Result<Vec<Name>> {
+        self.names_in(Area::Log, &format!("{}{LOG}/", self.prefix))
     }
 
     fn space(&self) -> Option<Space> {

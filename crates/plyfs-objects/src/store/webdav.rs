@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use data_encoding::BASE64;
 use parking_lot::Mutex;
@@ -15,7 +16,7 @@ use zeroize::Zeroizing;
 
 use super::http::{Answer, Http, ask_for};
 use super::retrying::persist;
-use super::{LONGEST, Name, Put, Reach, Retrying, Settings, Store, Url, Variables, is_part, part_name, xml};
+use super::{Area, LOG, LONGEST, Name, Put, Reach, Retrying, Settings, Store, Url, Variables, is_part, part_name, xml};
 
 /// The cheapest property to ask for.
 const PROPFIND: &[u8] =
@@ -34,6 +35,7 @@ pub(super) fn open(url: &Url, settings: &Settings, variables: Variables<'_>) -> 
         base,
         litter: Mutex::default(),
         own: Mutex::default(),
+        has_log: AtomicBool::new(false),
     };
     persist(settings.patience, || match store.exists(&store.base)? {
         true => Ok(()),
@@ -74,6 +76,8 @@ struct Webdav {
     litter: Mutex<Vec<String>>,
     /// The temporary files that a request of this store may still be using.
     own: Mutex<Vec<String>>,
+    /// Whether the log's collection is known to exist.
+    has_log: AtomicBool,
 }
 
 impl Webdav {
@@ -103,6 +107,10 @@ impl Webdav {
         let mut url = self.base.clone();
         url.set_path(&format!("{}{name}", url.path()));
         url
+    }
+
+    fn log(&self) -> url::Url {
+        self.file(&format!("{LOG}/"))
     }
 
     fn refusal(&self, verb: &str, answer: &Answer) -> Error {
@@ -143,6 +151,11 @@ impl Webdav {
         {
             self.make(&parent)?;
         }
+        self.make_last(url)
+    }
+
+    /// Makes a collection whose parent exists.
+    fn make_last(&self, url: &url::Url) -> Result<()> {
         let answer = self.call("MKCOL", url, &[], &[])?;
         if answer.status.is_success() || self.exists(url)? {
             Ok(())
@@ -172,7 +185,7 @@ impl Webdav {
 
     /// Sets `in_doubt` if the server may yet carry out a MOVE that overwrites.
     fn upload(&self, part: &str, name: &Name, bytes: &[u8], how: Put, in_doubt: &mut bool) -> Result<()> {
-        let (from, to) = (self.file(part), self.file(&name.to_string()));
+        let (from, to) = (self.file(part), self.file(&name.path()));
         let answer = self.call("PUT", &from, &[("content-type", "application/octet-stream")], bytes)?;
         if !answer.status.is_success() {
             return Err(self.refusal("PUT", &answer));
@@ -201,6 +214,10 @@ impl Webdav {
 impl Store for Webdav {
     fn put(&self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
         self.sweep()?;
+        if name.1 == Area::Log && !self.has_log.load(Ordering::Relaxed) {
+            self.make_last(&self.log())?;
+            self.has_log.store(true, Ordering::Relaxed);
+        }
         let (part, mut in_doubt) = (part_name(PART), false);
         self.own.lock().push(part.clone());
         let result = self.upload(&part, name, bytes, how, &mut in_doubt);
@@ -220,7 +237,7 @@ impl Store for Webdav {
 
     fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
         let mut request =
-            self.request("GET", &self.file(&name.to_string()), &[("cache-control", "no-cache")])?;
+            self.request("GET", &self.file(&name.path()), &[("cache-control", "no-cache")])?;
         request.headers_mut().extend(ask_for(&range));
         match self.http.send(request, &[], LONGEST)? {
             answer if answer.has_range() => self.http.range_of(answer, range),
@@ -231,7 +248,7 @@ impl Store for Webdav {
 
     fn delete(&self, name: &Name) -> Result<()> {
         self.sweep()?;
-        self.remove(&name.to_string())
+        self.remove(&name.path())
     }
 
     fn list(&self) -> Result<Vec<Name>> {
@@ -242,6 +259,15 @@ impl Store for Webdav {
             .lock()
             .extend(files.iter().filter(|file| is_part(file, PART) && !own.contains(file)).cloned());
         Ok(files.iter().filter_map(|file| Name::parse(file)).collect())
+    }
+
+    fn list_log(&self) -> Result<Vec<Name>> {
+        let files = self.find(&self.log(), "1")?;
+        self.has_log.store(files.is_some(), Ordering::Relaxed);
+        if files.is_none() && !self.exists(&self.base)? {
+            return Err(self.http.blame(Errno::IO, "no longer has the folder"));
+        }
+        Ok(files.iter().flatten().filter_map(|file| Name::parse_in(Area::Log, file)).collect())
     }
 
     fn space(&self) -> Option<Space> {

@@ -10,8 +10,8 @@ use plyfs_testkit::noise;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use tempfile::TempDir;
 
-use crate::suite::lists;
-use crate::{fails, local, name};
+use crate::suite::{holds, lists, lists_log};
+use crate::{fails, local, log_name, name};
 
 #[test]
 fn planted_files_give_damage_and_strangers_are_left_out() {
@@ -63,6 +63,33 @@ fn room_shows_in_no_listing_and_becomes_an_object_of_any_size() {
         }
         assert_eq!(folder.path().read_dir().unwrap().count(), 3);
     }
+}
+
+#[test]
+fn the_log_is_made_by_a_room_and_leaves_out_a_sync_clients_litter() {
+    let folder = TempDir::new().unwrap();
+    let (store, log, object) = (local("packed", folder.path()), folder.path().join("log"), noise(0, SIZES[0]));
+    let mut room = store.room().unwrap();
+    room.hold(SIZES[1]).unwrap();
+    lists_log(&store, []);
+    assert!(!log.exists(), "only a put into the log makes it");
+    room.put(&log_name(0), &object, Put::New).unwrap();
+    for litter in [".syncthing.#.tmp", "#.sync-conflict-20260101-120000-ABCDEFG", "# (1)", ".DS_Store"] {
+        fs::write(log.join(litter.replace('#', &name(1).to_string())), "").unwrap();
+    }
+    lists_log(&store, [log_name(0)]);
+    holds(&store, &log_name(0), &object, WHOLE);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_symlink_in_the_place_of_the_log_is_not_followed() {
+    let (folder, elsewhere) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    symlink(elsewhere.path(), folder.path().join("log")).unwrap();
+    let store = local("packed", folder.path());
+    fails(store.put(&log_name(0), &noise(0, SIZES[0]), Put::New), Errno::IO, "cannot write");
+    fails(store.list_log(), Errno::IO, "cannot list");
+    assert_eq!(elsewhere.path().read_dir().unwrap().count(), 0);
 }
 
 #[test]

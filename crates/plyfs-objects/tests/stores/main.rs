@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plyfs_core::{Errno, Result};
-use plyfs_objects::store::{Cached, Carrier, Memory, Name, Settings, Store, Url};
+use plyfs_objects::store::{Area, Cached, Carrier, Memory, Name, Settings, Store, Url};
 use tempfile::TempDir;
 
 use crate::suite::{New, conform};
@@ -42,7 +42,11 @@ fn local(scheme: &str, folder: &Path) -> Arc<dyn Store> {
 }
 
 fn name(number: u64) -> Name {
-    Name(plyfs_testkit::noise(!number, 32).try_into().unwrap())
+    Name(plyfs_testkit::noise(!number, 32).try_into().unwrap(), Area::Flat)
+}
+
+fn log_name(number: u64) -> Name {
+    Name(name(number).0, Area::Log)
 }
 
 /// Requires an error with this errno, whose message holds these words.

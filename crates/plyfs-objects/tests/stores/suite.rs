@@ -13,7 +13,7 @@ use plyfs_testkit::{noise, seeds};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::{fails, name};
+use crate::{fails, log_name, name};
 
 /// What a store does about [`Put::New`] of a taken name.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub enum New {
 pub fn conform(new: New, open: impl Fn() -> Arc<dyn Store>) {
     absent_objects(&*open());
     sizes_and_ranges(&*open());
+    areas_keep_apart(&open, new);
     many_threads(&*open(), new);
     for seed in seeds(2) {
         random_calls(&open, new, seed);
@@ -39,18 +40,28 @@ pub fn conform(new: New, open: impl Fn() -> Arc<dyn Store>) {
 /// Waits for the listing, which may lag.
 #[track_caller]
 pub fn lists(store: &dyn Store, names: impl IntoIterator<Item = Name>) {
+    await_listing(|| store.list().unwrap(), names);
+}
+
+#[track_caller]
+pub fn lists_log(store: &dyn Store, names: impl IntoIterator<Item = Name>) {
+    await_listing(|| store.list_log().unwrap(), names);
+}
+
+#[track_caller]
+fn await_listing(list: impl Fn() -> Vec<Name>, names: impl IntoIterator<Item = Name>) {
     let sorted = |mut names: Vec<Name>| {
         names.sort();
         names
     };
     let names = sorted(names.into_iter().collect());
     for _ in 0..100 {
-        if sorted(store.list().unwrap()) == names {
+        if sorted(list()) == names {
             return;
         }
         thread::sleep(Duration::from_millis(50));
     }
-    assert_eq!(sorted(store.list().unwrap()), names);
+    assert_eq!(sorted(list()), names);
 }
 
 #[track_caller]
@@ -82,6 +93,39 @@ fn sizes_and_ranges(store: &dyn Store) {
         }
         store.delete(&name).unwrap();
     }
+}
+
+fn areas_keep_apart(open: &impl Fn() -> Arc<dyn Store>, new: New) {
+    let (store, object) = (&*open(), |seed| noise(seed, SIZES[0]));
+    fails(store.get(&log_name(0), WHOLE), Errno::NOENT, "");
+    store.delete(&log_name(0)).unwrap();
+    match store.list_log() {
+        Ok(names) => assert_eq!(names, []),
+        refusal => {
+            fails(refusal, Errno::OPNOTSUPP, "");
+            return fails(store.put(&log_name(0), &object(0), Put::New), Errno::OPNOTSUPP, "");
+        }
+    }
+    store.put(&name(0), &object(0), Put::New).unwrap();
+    // Each of them finds that the area has yet to be made.
+    thread::scope(|scope| {
+        for number in 0..3 {
+            scope.spawn(move || store.put(&log_name(number), &object(number + 1), Put::New).unwrap());
+        }
+    });
+    if new != New::Ignored {
+        fails(store.put(&log_name(0), &object(9), Put::New), Errno::EXIST, "");
+    }
+    let other = &*open();
+    lists(other, [name(0)]);
+    lists_log(other, (0..3).map(log_name));
+    holds(other, &name(0), &object(0), WHOLE);
+    holds(other, &log_name(0), &object(1), WHOLE);
+    other.delete(&name(0)).unwrap();
+    holds(store, &log_name(0), &object(1), 5..100);
+    (0..3).for_each(|number| other.delete(&log_name(number)).unwrap());
+    lists_log(store, []);
+    assert!(!store.is_away());
 }
 
 fn many_threads(store: &dyn Store, new: New) {

@@ -25,7 +25,7 @@ fn files(server: &Webdav) -> usize {
 fn conforms() {
     let server = Webdav::start();
     conform(New::Checked, || open(&url(server.address()), &Webdav::environment()));
-    assert_eq!(files(&server), 0);
+    assert_eq!(files(&server), 1, "only the log's folder stays");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `packed:` and `album:`: a file for each object, in one local folder.
 
+mod area;
 mod directory;
 mod part;
 mod room;
@@ -16,7 +17,7 @@ use rustix::io::{pread, retry_on_intr};
 
 use self::directory::Directory;
 use self::room::FolderRoom;
-use super::{Carrier, LONGEST, Name, Put, Reach, Room, Settings, Store, Url, Variables, clip};
+use super::{Area, Carrier, LONGEST, Name, Put, Reach, Room, Settings, Store, Url, Variables, clip};
 
 /// Opens neither a planted symlink nor, with waiting, a planted FIFO.
 const READ: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
@@ -54,6 +55,23 @@ impl Folder {
 
     fn file_name(&self, name: &Name) -> String {
         format!("{name}{}", self.0.suffix)
+    }
+
+    fn path(&self, name: &Name) -> String {
+        name.path() + self.0.suffix
+    }
+
+    fn names_in(&self, area: Area) -> Result<Vec<Name>> {
+        let listed = self.0.directory.with(|top| {
+            let mut names = Vec::new();
+            let parse = |name: &str| Name::parse_in(area, name.strip_suffix(self.0.suffix)?);
+            match area::open(top, area) {
+                Err(Errno::NOENT) => {}
+                directory => entries(&*directory?, |name| names.extend(parse(name)))?,
+            }
+            Ok(names)
+        });
+        listed.map_err(|errno| self.failed(Errno::IO, "list", errno))
     }
 
     fn failed(&self, errno: Errno, verb: &str, why: Errno) -> Error {
@@ -110,8 +128,8 @@ impl Store for Folder {
 
     fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
         let (file_name, directory) = (self.file_name(name), &self.0.directory);
-        let bytes = directory.with(|fd| read(fd, &file_name, range.clone()));
-        bytes.inspect(|_| directory.note_read(&file_name)).map_err(|errno| match errno {
+        let bytes = directory.with(|top| read(&*area::open(top, name.1)?, &file_name, range.clone()));
+        bytes.inspect(|_| directory.note_read(&self.path(name))).map_err(|errno| match errno {
             Errno::NOENT => errno.into(),
             Errno::LOOP | Errno::ISDIR | Errno::SPIPE | Errno::NXIO => {
                 Error::damage(format!("the object {name} is not a regular file"))
@@ -122,24 +140,25 @@ impl Store for Folder {
     }
 
     fn delete(&self, name: &Name) -> Result<()> {
-        let name = self.file_name(name);
-        self.0.directory.forget(&name);
-        let deleted =
-            self.0.directory.with(|directory| match fs::unlinkat(directory, &name, AtFlags::empty()) {
-                Err(Errno::NOENT) => Ok(()),
-                // Synced, or a power cut could bring back a key slot that was removed.
-                done => done.and_then(|()| fs::fsync(directory)),
-            });
-        deleted.map_err(|errno| self.failed(Errno::IO, "delete from", errno))
+        self.0.directory.forget(&self.path(name));
+        let deleted = self.0.directory.with(|top| {
+            let directory = area::open(top, name.1)?;
+            fs::unlinkat(&directory, self.file_name(name), AtFlags::empty())?;
+            // Synced, or a power cut could bring back a key slot that was removed.
+            fs::fsync(directory)
+        });
+        match deleted {
+            Ok(()) | Err(Errno::NOENT) => Ok(()),
+            Err(errno) => Err(self.failed(Errno::IO, "delete from", errno)),
+        }
     }
 
     fn list(&self) -> Result<Vec<Name>> {
-        let listed = self.0.directory.with(|directory| {
-            let mut names = Vec::new();
-            entries(directory, |name| names.extend(name.strip_suffix(self.0.suffix).and_then(Name::parse)))?;
-            Ok(names)
-        });
-        listed.map_err(|errno| self.failed(Errno::IO, "list", errno))
+        self.names_in(Area::Flat)
+    }
+
+    fn list_log(&self) -> Result<Vec<Name>> {
+        self.names_in(Area::Log)
     }
 
     fn space(&self) -> Option<Space> {

@@ -79,8 +79,8 @@ impl Part {
         }
     }
 
-    /// Makes it the object `name`. The directory has yet to be synced.
-    pub fn publish(&mut self, name: &str, bytes: &[u8], how: Put) -> Result<(), Errno> {
+    /// Makes it the object `name` in the directory `into`, which has yet to be synced.
+    pub fn publish(&mut self, into: &OwnedFd, name: &str, bytes: &[u8], how: Put) -> Result<(), Errno> {
         let written = self.file.write_all_at(bytes, 0);
         written.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
         if self.len > bytes.len() as u64 {
@@ -92,7 +92,7 @@ impl Part {
             None => self.link()?,
         };
         fs::fsync(&self.file)?;
-        self.rename(&part, name, how)?;
+        self.rename(&part, into, name, how)?;
         self.entry.name = None;
         Ok(())
     }
@@ -103,21 +103,15 @@ impl Part {
         Ok(self.entry.name.insert(name).clone())
     }
 
-    fn rename(&self, from: &str, to: &str, how: Put) -> Result<(), Errno> {
+    fn rename(&self, from: &str, into: &OwnedFd, to: &str, how: Put) -> Result<(), Errno> {
         if how == Put::New {
-            match fs::renameat_with(
-                &self.entry.directory,
-                from,
-                &self.entry.directory,
-                to,
-                RenameFlags::NOREPLACE,
-            ) {
+            match fs::renameat_with(&self.entry.directory, from, into, to, RenameFlags::NOREPLACE) {
                 // NFS and many FUSE file systems lack the flag. The kernel has seen that the name is free.
                 Err(Errno::INVAL) => {}
                 done => return done,
             }
         }
-        fs::renameat(&self.entry.directory, from, &self.entry.directory, to)
+        fs::renameat(&self.entry.directory, from, into, to)
     }
 }
 

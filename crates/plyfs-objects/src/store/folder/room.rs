@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use plyfs_core::{Errno, Result};
 use rustix::fs;
 
-use super::Folder;
 use super::part::Part;
+use super::{Folder, area};
 use crate::store::{Hold, Name, Put, Room, Store};
 
 pub struct FolderRoom {
@@ -73,10 +73,11 @@ impl Room for FolderRoom {
     }
 
     fn put(&mut self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
-        let name = self.folder.file_name(name);
+        let file_name = self.folder.file_name(name);
         self.folder.sweep();
-        let written = self.folder.0.directory.with(|directory| {
-            publish(&mut self.part, directory, |part| part.publish(&name, bytes, how))?;
+        let written = self.folder.0.directory.with(|top| {
+            let directory = area::open_or_make(top, name.1)?;
+            publish(&mut self.part, top, |part| part.publish(&directory, &file_name, bytes, how))?;
             self.part = None;
             // The object is there, so a failure must not be one of those that say that nothing was stored.
             fs::fsync(directory).map_err(|_| Errno::IO)
@@ -85,7 +86,7 @@ impl Room for FolderRoom {
             self.release();
         }
         written.map_err(|errno| self.folder.write_failed(errno))?;
-        self.folder.0.directory.note_stored(&name);
+        self.folder.0.directory.note_stored(&self.folder.path(name));
         Ok(())
     }
 }
