@@ -2,18 +2,22 @@
 
 mod cached;
 mod carrier;
+mod disk;
 mod faithful;
 pub mod flickr;
 mod folder;
 mod gallery;
 mod http;
 mod immich;
+mod kept;
 mod memory;
 mod outage;
 mod picture;
 mod retrying;
+mod role;
 mod s3;
 mod settings;
+mod spool;
 mod url;
 mod webdav;
 mod xml;
@@ -25,12 +29,15 @@ use std::sync::Arc;
 use data_encoding::HEXLOWER;
 use plyfs_core::{Errno, Result, Space};
 
-pub use self::cached::Cached;
+pub use self::cached::{Cached, Writing};
 pub use self::carrier::Carrier;
 pub use self::faithful::check_faithful;
+pub use self::kept::{Kept, Serving};
 pub use self::memory::Memory;
 pub use self::retrying::Retrying;
+pub use self::role::{Role, Roles};
 pub use self::settings::{Settings, Variables};
+pub use self::spool::{Await, Backlog, Spool};
 pub use self::url::Url;
 
 /// The range that [`Store::get`] takes for all of an object.

@@ -1,0 +1,438 @@
+//! The spool: puts and deletes that the store has not taken yet, in a folder on this device.
+//!
+//! While nothing waits, a call goes straight to the store, and comes here only if the store fails. While something
+//! waits, later calls line up behind it. Reads and listings show the store as it will be.
+//!
+//! A tree puts a commit after its packs, and a checkpoint before it deletes what that replaces. The calls are sent in
+//! their order, so the store holds a whole state wherever sending stops. Packs may go early, since they mean nothing
+//! until a commit names them.
+//!
+//! One process writes, under a lock on the folder. Others may read beside it.
+
+mod aside;
+mod queue;
+mod send;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use plyfs_core::{Access, Errno, Error, Result, Space};
+
+use self::queue::{Action, Entry, Queue};
+use super::{Area, Name, Put, Reach, Role, Roles, Store, clip, disk};
+
+/// How long a commit waits behind what an outage has left. Then none waits until the spool has caught up, or an
+/// editor would hang for as long as a day's work takes to upload.
+const CATCHING_UP: Duration = Duration::from_secs(10);
+/// A writer that is ending may hold the lock for so long.
+const HANDOVER: Duration = Duration::from_secs(2);
+
+/// What a put waits for while the store answers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Await {
+    /// The store.
+    #[default]
+    Store,
+    /// Only the spool.
+    Spool,
+}
+
+/// What waits in a spool.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// The objects that exist nowhere else.
+    pub objects: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// Why the last attempt to send has failed.
+    pub trouble: Option<String>,
+}
+
+/// A store that takes puts and deletes also while it is away.
+pub struct Spool(Arc<Shared>);
+
+struct Shared {
+    store: Arc<dyn Store>,
+    roles: Arc<dyn Roles>,
+    folder: PathBuf,
+    access: Access,
+    awaits: Await,
+    state: Mutex<State>,
+    /// Signals any change of the state.
+    changed: Condvar,
+    /// Held while sending, and taken before `state`.
+    sending: Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    queue: Queue,
+    /// A writer has it until it is closed.
+    lock: Option<File>,
+    /// Whether a thread sends.
+    is_started: bool,
+    /// Whether that thread is to try now, whatever went wrong last time.
+    is_urged: bool,
+    /// Whether sending has been given up for the rest of this session.
+    is_halted: bool,
+    /// Whether the store has shown, since it last failed, that it holds the tree.
+    is_recognised: bool,
+    /// Whether a commit has given up waiting for its turn.
+    is_behind: bool,
+    /// Whether the store has had no room even for a commit, and none of the reserve has been given up since.
+    needs_reserve: bool,
+    /// How many callers are in [`Spool::taking_all`].
+    taking_all: usize,
+    trouble: Option<Error>,
+    /// A commit that cannot be read. Nothing after it counts.
+    damaged: Option<Entry>,
+}
+
+impl State {
+    fn is_full(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|error| error.is(Errno::NOSPC))
+    }
+}
+
+impl Spool {
+    /// Makes the folder if need be, and takes over what waits in it. `EBUSY` for a second writer.
+    pub fn open(
+        store: Arc<dyn Store>,
+        roles: Arc<dyn Roles>,
+        folder: &Path,
+        access: Access,
+        awaits: Await,
+    ) -> Result<Self> {
+        let (state, changed, sending) = Default::default();
+        let shared = Shared { store, roles, folder: folder.into(), access, awaits, state, changed, sending };
+        disk::make_folder(folder).map_err(|error| shared.failed(error))?;
+        if access == Access::Write {
+            shared.state.lock().lock = Some(shared.lock()?);
+        }
+        shared.take_over().map_err(|error| shared.failed(error))?;
+        Ok(Self(Arc::new(shared)))
+    }
+
+    /// Whether the spool in `folder` holds anything, also what was set aside, or has a writer.
+    pub fn is_needed(folder: &Path) -> bool {
+        let has_files = |folder: &Path| fs::read_dir(folder).is_ok_and(|mut files| files.next().is_some());
+        has_files(folder)
+            || has_files(&aside::place(folder))
+            || disk::open(folder).is_ok_and(|folder| folder.try_lock_shared().is_err())
+    }
+
+    /// From now on a thread of a writer's sends what waits, whenever the store takes it.
+    pub fn start(&self) -> Result<()> {
+        let (shared, mut state) = (self.0.clone(), self.0.state.lock());
+        if state.lock.is_some() && !state.is_started {
+            plyfs_core::threads::spawn("plyfs-spool", move || shared.keep_sending())?;
+            state.is_started = true;
+        }
+        Ok(())
+    }
+
+    /// Tries once to send all that waits.
+    pub fn send(&self) -> Result<()> {
+        self.0.send()
+    }
+
+    /// Sends nothing more, once what is on its way has arrived.
+    pub fn halt(&self) {
+        self.0.state.lock().is_halted = true;
+        self.0.changed.notify_all();
+    }
+
+    /// Runs `work` while the spool takes what a full store refuses, and uses up its disk for that. It is for bytes that
+    /// were accepted earlier, and would otherwise be lost.
+    pub fn taking_all<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.0.state.lock().taking_all += 1;
+        let outcome = work();
+        self.0.state.lock().taking_all -= 1;
+        outcome
+    }
+
+    /// Makes no request.
+    pub fn backlog(&self) -> Backlog {
+        self.0.follow();
+        let state = self.0.state.lock();
+        Backlog {
+            objects: state.queue.all().filter(|entry| entry.action != Action::Delete).count() as u64,
+            bytes: state.queue.bytes,
+            trouble: state.trouble.as_ref().map(Error::to_string),
+        }
+    }
+
+    /// Lets the next writer in. Later puts and deletes fail.
+    pub fn close(&self) {
+        self.0.state.lock().lock = None;
+        self.0.changed.notify_all();
+    }
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Shared {
+    fn failed(&self, error: io::Error) -> Error {
+        let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        let errno = if is_full { Errno::NOSPC } else { Errno::IO };
+        Error::new(errno, format!("cannot use the spool in {:?}: {error}", self.folder))
+    }
+
+    fn lock(&self) -> Result<File> {
+        let (folder, start) = (disk::open(&self.folder).map_err(|error| self.failed(error))?, Instant::now());
+        loop {
+            match folder.try_lock() {
+                Ok(()) => return Ok(folder),
+                Err(fs::TryLockError::Error(error)) => return Err(self.failed(error)),
+                Err(_) if start.elapsed() > HANDOVER => {
+                    return Err(Error::new(Errno::BUSY, "another process of this device is writing to it"));
+                }
+                Err(_) => std::thread::sleep(Duration::from_millis(20)),
+            }
+        }
+    }
+
+    /// Lets a reader see what the writer has added and sent.
+    fn follow(&self) {
+        if self.access == Access::Write {
+            return;
+        }
+        let Ok((mut queue, _)) = Queue::scan(&self.folder, &*self.roles) else { return };
+        let mut state = self.state.lock();
+        state.damaged = state.damaged.filter(|damaged| queue.named(&damaged.name).any(|it| it == *damaged));
+        let unusable = state.damaged.map(|damaged| queue.onwards(&damaged));
+        unusable.iter().flatten().for_each(|entry| queue.remove(entry));
+        state.queue = queue;
+    }
+
+    /// Whether a call that the store has failed belongs in the spool. Credentials that are refused from the start are
+    /// a mistake, whereas later they have expired.
+    fn takes_over(&self, error: &Error) -> bool {
+        let state = self.state.lock();
+        match error.errno() {
+            Errno::IO | Errno::AGAIN => true,
+            Errno::ACCESS => state.is_started,
+            Errno::NOSPC => state.taking_all > 0,
+            _ => false,
+        }
+    }
+
+    /// Whether the spool's disk takes the object. A commit has more right to it, since it frees room.
+    fn has_room(&self, state: &State, role: Role, len: usize) -> bool {
+        state.taking_all > 0 || disk::has_room(&self.folder, len, if role == Role::History { 1 } else { 2 })
+    }
+
+    fn no_room(&self) -> Error {
+        Error::new(Errno::NOSPC, format!("the disk of the spool, {:?}, is nearly full", self.folder))
+    }
+
+    /// Refuses what cannot be taken now, and says whether the call may go straight to the store.
+    fn admit(&self, entry: &Entry) -> Result<bool> {
+        let mut state = self.state.lock();
+        loop {
+            if state.lock.is_none() {
+                return Err(Error::new(Errno::ROFS, "the spool is closed"));
+            }
+            if state.damaged.is_some() {
+                return Err(Error::new(Errno::IO, "the spool is damaged; mount the volume again"));
+            }
+            if entry.action == Action::Put(Put::New)
+                && state.queue.named(&entry.name).next_back().is_some_and(|it| it.action != Action::Delete)
+            {
+                return Err(Errno::EXIST.into());
+            }
+            // Commits and deletes are the way out of a full store.
+            let is_refused = entry.is_pack() || entry.action != Action::Delete && state.needs_reserve;
+            if let Some(error) = state.trouble.clone().filter(|_| state.is_full() && is_refused)
+                && state.taking_all == 0
+            {
+                return Err(error);
+            }
+            let is_free = state.queue.is_empty() && !self.store.is_away();
+            if is_free && (self.awaits == Await::Store || entry.action == Action::Delete) {
+                return Ok(true);
+            }
+            if entry.action == Action::Delete || self.has_room(&state, entry.role, entry.len) {
+                return Ok(false);
+            }
+            if is_free {
+                return Ok(true);
+            }
+            if !self.is_draining(&state) {
+                return Err(self.no_room());
+            }
+            self.changed.wait(&mut state);
+        }
+    }
+
+    /// Whether what waits is on its way.
+    fn is_draining(&self, state: &State) -> bool {
+        let is_sending = state.is_started && state.lock.is_some() && !state.is_halted;
+        is_sending && !state.queue.is_empty() && state.trouble.is_none() && !self.store.is_away()
+    }
+
+    /// Makes a call to the store, or lines it up.
+    fn call(&self, action: Action, name: &Name, bytes: &[u8]) -> Result<()> {
+        let direct = || match action {
+            Action::Put(how) => self.store.put(name, bytes, how),
+            Action::Delete => self.store.delete(name),
+        };
+        let role = match self.roles.role(name) {
+            _ if self.access == Access::Read => return Err(Errno::ROFS.into()),
+            Some(Role::Reserve) => return self.call_for_reserve(action, bytes.len(), direct),
+            Some(role @ (Role::Content | Role::History)) => role,
+            // What is replaced must not be replaced days later.
+            _ => return self.send().and_then(|()| direct()),
+        };
+        let entry = Entry { number: 0, action, name: *name, role, len: bytes.len() };
+        if !self.admit(&entry)? {
+            return self.append(entry, bytes, None).map(|number| self.wait_for(&Entry { number, ..entry }));
+        }
+        let error = match direct() {
+            Err(error) if self.takes_over(&error) => error,
+            done => return done,
+        };
+        let has_room = self.has_room(&self.state.lock(), role, bytes.len());
+        let appended = if has_room { self.append(entry, bytes, Some(&error)) } else { Err(self.no_room()) };
+        // `ENOSPC` would promise that the store does not have the commit.
+        appended.map(drop).map_err(|refusal| if entry.is_pack() { refusal } else { error })
+    }
+
+    /// The reserve holds nothing, so it never waits here.
+    fn call_for_reserve(&self, action: Action, len: usize, direct: impl Fn() -> Result<()>) -> Result<()> {
+        let state = self.state.lock();
+        match &state.trouble {
+            _ if action == Action::Delete => {}
+            Some(error) if state.is_full() => return Err(error.clone()),
+            _ if self.store.is_away() && !self.has_room(&state, Role::Content, len) => {
+                return Err(self.no_room());
+            }
+            _ => {}
+        }
+        drop(state);
+        match direct() {
+            Err(_) if self.store.is_away() => return Ok(()),
+            done => done?,
+        }
+        if action == Action::Delete {
+            let mut state = self.state.lock();
+            (state.needs_reserve, state.is_urged) = (false, true);
+            self.changed.notify_all();
+        }
+        Ok(())
+    }
+
+    /// Returns the entry's number, once it is durable. `failure` is what the store has just said to it.
+    fn append(&self, entry: Entry, bytes: &[u8], failure: Option<&Error>) -> Result<u64> {
+        let part = entry.write(&self.folder, bytes).map_err(|error| self.failed(error))?;
+        let mut state = self.state.lock();
+        if state.lock.is_none() {
+            return Err(Error::new(Errno::ROFS, "the spool is closed"));
+        }
+        let entry = Entry { number: state.queue.next, ..entry };
+        part.persist(entry.path(&self.folder)).map_err(|refusal| self.failed(refusal.error))?;
+        state.queue.insert(entry);
+        failure.into_iter().for_each(|error| state.note_failure(error));
+        state.is_urged |= state.is_full() && entry.action == Action::Delete;
+        self.changed.notify_all();
+        drop(state);
+        // It is lined up by now, which `ENOSPC` would deny.
+        let unsynced = |error| Error::new(Errno::IO, self.failed(error).to_string());
+        disk::sync(&self.folder).map(|()| entry.number).map_err(unsynced)
+    }
+
+    /// A sync ends in a commit, so that is what waits for the store.
+    fn wait_for(&self, entry: &Entry) {
+        if entry.role != Role::History || entry.action == Action::Delete || self.awaits == Await::Spool {
+            return;
+        }
+        let mut state = self.state.lock();
+        let waits =
+            |state: &mut State| state.queue.contains(entry.number) && !state.is_behind && self.is_draining(state);
+        if self.changed.wait_while_for(&mut state, waits, CATCHING_UP).timed_out() {
+            state.is_behind = !state.queue.is_empty();
+        }
+    }
+
+    /// `None` if the store has the say.
+    fn get_waiting(&self, name: &Name, range: Range<usize>) -> Option<Result<Vec<u8>>> {
+        let entry = self.state.lock().queue.named(name).next_back()?;
+        if entry.action == Action::Delete {
+            return Some(Err(Errno::NOENT.into()));
+        }
+        match disk::open(&entry.path(&self.folder)) {
+            // It has just been sent.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            file => Some(
+                file.and_then(|file| disk::read_range(&file, clip(range, entry.len)))
+                    .map_err(|error| self.failed(error)),
+            ),
+        }
+    }
+
+    fn list(&self, area: Area, list: impl FnOnce() -> Result<Vec<Name>>) -> Result<Vec<Name>> {
+        // First, or an object that is sent in between would be in neither.
+        self.follow();
+        let waiting: Vec<_> = self.state.lock().queue.all().filter(|entry| entry.name.1 == area).collect();
+        if waiting.is_empty() {
+            return list();
+        }
+        let mut names = BTreeSet::from_iter(list()?);
+        for entry in waiting {
+            if entry.action == Action::Delete { names.remove(&entry.name) } else { names.insert(entry.name) };
+        }
+        Ok(names.into_iter().collect())
+    }
+}
+
+impl Store for Spool {
+    fn put(&self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
+        self.0.call(Action::Put(how), name, bytes)
+    }
+
+    fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
+        let waiting = || self.0.get_waiting(name, range.clone());
+        waiting().unwrap_or_else(|| {
+            self.0.store.get(name, range.clone()).or_else(|error| {
+                self.0.follow();
+                waiting().unwrap_or(Err(error))
+            })
+        })
+    }
+
+    fn delete(&self, name: &Name) -> Result<()> {
+        self.0.call(Action::Delete, name, &[])
+    }
+
+    fn list(&self) -> Result<Vec<Name>> {
+        self.0.list(Area::Flat, || self.0.store.list())
+    }
+
+    fn list_log(&self) -> Result<Vec<Name>> {
+        self.0.list(Area::Log, || self.0.store.list_log())
+    }
+
+    fn is_away(&self) -> bool {
+        let state = self.0.state.lock();
+        self.0.store.is_away() || state.trouble.is_some() && !state.is_full()
+    }
+
+    fn space(&self) -> Option<Space> {
+        self.0.store.space()
+    }
+
+    fn reach(&self) -> Reach {
+        self.0.store.reach()
+    }
+}
