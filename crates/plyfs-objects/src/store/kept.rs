@@ -97,8 +97,8 @@ impl Kept {
         if background::is_on() { Serving::Never } else { *self.serving.lock() }
     }
 
-    fn stands_in(&self) -> bool {
-        self.serving() != Serving::Never && self.store.is_away()
+    fn stands_in(&self, error: &Error) -> bool {
+        self.serving() != Serving::Never && error.is_outage()
     }
 
     fn load(&self, name: &Name) -> Option<Vec<u8>> {
@@ -131,7 +131,7 @@ impl Kept {
         let kept = self.names(area);
         let listed = match list() {
             // The packs are not known, so the flat names are given only to a tree that keeps its history there.
-            Err(_) if self.stands_in() && (area == Area::Log || !kept.is_empty()) => {
+            Err(error) if self.stands_in(&error) && (area == Area::Log || !kept.is_empty()) => {
                 return Ok(self.names(area).into_iter().collect());
             }
             listed => listed?,
@@ -166,7 +166,7 @@ impl Store for Kept {
             return Ok(bytes);
         }
         match self.store.get(name, range) {
-            Err(error) if self.stands_in() => self.load(name).ok_or(error),
+            Err(error) if self.stands_in(&error) => self.load(name).ok_or(error),
             read => read.inspect(|bytes| _ = self.save(name, bytes)),
         }
     }

@@ -2,38 +2,33 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use data_encoding::HEXLOWER;
 use plyfs_plies::mirror::Memory;
-use rustix::fs::CWD;
 use sha2::{Digest, Sha256};
 
+use super::Folders;
 use crate::document::VolumeId;
-use crate::home::open_folder;
-use crate::paths::real;
 
 const MAX_SIZE: u64 = 1 << 20;
 
 /// It makes nothing until a mirror saves. If the folder cannot be used, it warns once and remembers nothing.
 pub(crate) struct MirrorMemory {
-    /// The volume's folder in the state folder, or why there is none.
-    folder: Result<PathBuf, String>,
-    /// The state folder, if the volume's own mount hides it.
-    _covered: Option<OwnedFd>,
+    folders: Arc<Folders>,
+    id: VolumeId,
     warning: Once,
 }
 
+/// A volume's folder in the state folder.
+pub(super) fn folder_of(state: &Path, id: &VolumeId) -> PathBuf {
+    state.join("volumes").join(HEXLOWER.encode(id))
+}
+
 impl MirrorMemory {
-    /// `stores` are the volume's folder stores, and `mountpoint` is a real path that it is about to cover.
-    pub(crate) fn new(id: &VolumeId, stores: &[PathBuf], mountpoint: Option<&Path>) -> Self {
-        let (folder, covered) = match locate(stores, mountpoint) {
-            Ok((state, covered)) => (Ok(state.join("volumes").join(HEXLOWER.encode(id))), covered),
-            Err(why) => (Err(why), None),
-        };
-        Self { folder, _covered: covered, warning: Once::new() }
+    pub(crate) fn new(id: &VolumeId, folders: Arc<Folders>) -> Self {
+        Self { folders, id: *id, warning: Once::new() }
     }
 
     fn with_file<T>(&self, mirror: &str, work: impl FnOnce(&Path) -> io::Result<T>) -> Option<T> {
@@ -48,22 +43,9 @@ impl MirrorMemory {
                  set XDG_STATE_HOME to a folder of your own, outside the volume and its mount"
             );
         };
-        self.folder.clone().and_then(attempt).inspect_err(|why| self.warning.call_once(|| warn(why))).ok()
+        let folder = self.folders.state.as_ref().map(|state| folder_of(&state.path, &self.id));
+        folder.map_err(String::clone).and_then(attempt).inspect_err(|why| self.warning.call_once(|| warn(why))).ok()
     }
-}
-
-fn locate(stores: &[PathBuf], mountpoint: Option<&Path>) -> Result<(PathBuf, Option<OwnedFd>), String> {
-    let state = super::folder().ok_or("there is no home folder")?;
-    let resolved = real(&state);
-    if stores.iter().any(|store| state.starts_with(store) || resolved.starts_with(store)) {
-        return Err(format!("{} is inside a store", state.display()));
-    }
-    if !mountpoint.is_some_and(|point| state.starts_with(point) || resolved.starts_with(point)) {
-        return Ok((state, None));
-    }
-    // By its path the daemon would wait for itself. Making it would leave the mount point not empty.
-    let covered = open_folder(CWD, &state).map_err(|_| format!("{} is inside the mount", state.display()))?;
-    Ok((format!("/proc/self/fd/{}", covered.as_raw_fd()).into(), Some(covered)))
 }
 
 impl Memory for MirrorMemory {

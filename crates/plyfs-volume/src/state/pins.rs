@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Identity, Result, Unlocked, Volume};
 
 /// Where the user's pins belong, by `XDG_STATE_HOME` or `HOME`.
 pub fn pins_folder() -> Option<PathBuf> {
-    Some(super::folder()?.join("pins"))
+    Some(super::folders::state_folder()?.join("pins"))
 }
 
 fn path_pin(path: &Path) -> String {

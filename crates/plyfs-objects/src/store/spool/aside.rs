@@ -1,6 +1,6 @@
 //! What cannot be sent: it is moved to a folder beside the spool, and reported until the user deletes it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 use std::{fs, io};
 
@@ -14,10 +14,6 @@ const DAMAGED: &str = "damaged";
 const FOREIGN: &str = "foreign";
 const ROLLED_BACK: &str = "rolled-back";
 
-pub fn place(spool: &Path) -> PathBuf {
-    spool.with_extension("kept")
-}
-
 impl Spool {
     /// Keeps all that waits out of a store that lacks the state which it builds on.
     pub fn set_aside(&self) -> Result<()> {
@@ -28,7 +24,7 @@ impl Spool {
 
     /// What the user should know of files that could not be sent.
     pub fn notices(&self) -> Vec<String> {
-        let mut folders: Vec<_> = fs::read_dir(place(&self.0.folder)).into_iter().flatten().flatten().collect();
+        let mut folders: Vec<_> = fs::read_dir(Self::kept_in(&self.0.folder)).into_iter().flatten().flatten().collect();
         folders.sort_by_key(fs::DirEntry::file_name);
         let notice = |folder: &fs::DirEntry| {
             let what = match folder.file_name().to_str().and_then(|name| name.split_once('-')) {
@@ -110,7 +106,7 @@ impl Shared {
             return Ok(());
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
-        let folder = place(&self.folder).join(format!("{now}-{reason}"));
+        let folder = Spool::kept_in(&self.folder).join(format!("{now}-{reason}"));
         disk::make_folder(&folder)?;
         for (path, name) in paths.iter().filter_map(|path| Some((path, path.file_name()?))) {
             match fs::rename(path, folder.join(name)) {

@@ -80,6 +80,7 @@ struct State {
     is_started: bool,
     /// Whether that thread is to try now, whatever went wrong last time.
     is_urged: bool,
+    is_bypassed: bool,
     /// Whether sending has been given up for the rest of this session.
     is_halted: bool,
     /// Whether the store has shown, since it last failed, that it holds the tree.
@@ -120,12 +121,21 @@ impl Spool {
         Ok(Self(Arc::new(shared)))
     }
 
-    /// Whether the spool in `folder` holds anything, also what was set aside, or has a writer.
-    pub fn is_needed(folder: &Path) -> bool {
-        let has_files = |folder: &Path| fs::read_dir(folder).is_ok_and(|mut files| files.next().is_some());
-        has_files(folder)
-            || has_files(&aside::place(folder))
-            || disk::open(folder).is_ok_and(|folder| folder.try_lock_shared().is_err())
+    /// Whether anything may wait in the spool in `folder`.
+    pub fn has_backlog(folder: &Path) -> bool {
+        fs::read_dir(folder)
+            .map_or_else(|error| error.kind() != io::ErrorKind::NotFound, |mut files| files.next().is_some())
+    }
+
+    /// Where the spool in `folder` keeps what cannot be sent.
+    pub fn kept_in(folder: &Path) -> PathBuf {
+        folder.with_extension("kept")
+    }
+
+    /// Says whether the spool takes nothing new, for a group that must hear of an outage. A call then fails unless
+    /// all that waits can be sent before it.
+    pub fn bypass(&self, is_bypassed: bool) {
+        self.0.state.lock().is_bypassed = is_bypassed;
     }
 
     /// From now on a thread of a writer's sends what waits, whenever the store takes it.
@@ -201,6 +211,10 @@ impl Shared {
                 Err(_) => std::thread::sleep(Duration::from_millis(20)),
             }
         }
+    }
+
+    fn is_bypassed(&self) -> bool {
+        self.state.lock().is_bypassed
     }
 
     /// Lets a reader see what the writer has added and sent.
@@ -291,8 +305,8 @@ impl Shared {
         let role = match self.roles.role(name) {
             _ if self.access == Access::Read => return Err(Errno::ROFS.into()),
             Some(Role::Reserve) => return self.call_for_reserve(action, bytes.len(), direct),
-            Some(role @ (Role::Content | Role::History)) => role,
-            // What is replaced must not be replaced days later.
+            Some(role @ (Role::Content | Role::History)) if !self.is_bypassed() => role,
+            // A root is replaced, which must not happen days later.
             _ => return self.send().and_then(|()| direct()),
         };
         let entry = Entry { number: 0, action, name: *name, role, len: bytes.len() };
@@ -322,7 +336,7 @@ impl Shared {
         }
         drop(state);
         match direct() {
-            Err(_) if self.store.is_away() => return Ok(()),
+            Err(error) if error.is_outage() && !self.is_bypassed() => return Ok(()),
             done => done?,
         }
         if action == Action::Delete {
@@ -424,8 +438,8 @@ impl Store for Spool {
     }
 
     fn is_away(&self) -> bool {
-        let state = self.0.state.lock();
-        self.0.store.is_away() || state.trouble.is_some() && !state.is_full()
+        let is_refused = self.0.state.lock().trouble.as_ref().is_some_and(|error| !error.is(Errno::NOSPC));
+        is_refused || self.0.store.is_away()
     }
 
     fn space(&self) -> Option<Space> {

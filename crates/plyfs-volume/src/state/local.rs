@@ -1,0 +1,272 @@
+//! The layers that this device puts between one tree and its store.
+//!
+//! From the top: the cache of packs, the spool, the kept history, the store. So the kept history is what the store has,
+//! and the spool adds what it has yet to take.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use plyfs_core::Access;
+use plyfs_objects::store::{Await, Cached, Kept, Roles, Serving, Spool, Writing};
+use plyfs_objects::{Device, Head, Objects, Options, Store, Vault};
+
+use super::chore::Chore;
+use super::contact::Contact;
+use super::seen::Seen;
+use super::{Marks, Shelf, entrances};
+use crate::heads::Heads;
+use crate::remote::Remote;
+use crate::site::Site;
+use crate::{ObjectOptions, Result, TreeHealth};
+
+const REACHED: &str = "reached";
+/// How long after a commit the memory of it is durable, and the offline files follow it.
+const PAUSE: Duration = Duration::from_secs(3);
+/// How often a mount that keeps offline files looks for changes, also while nobody uses it.
+const WATCH: Duration = Duration::from_secs(60);
+
+pub(crate) struct Local {
+    /// What the tree is opened on.
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) spool: Option<Arc<Spool>>,
+    pub(crate) marks: Option<Arc<Marks>>,
+    cache: Option<Arc<Cached<Arc<dyn Store>>>>,
+    device: Device,
+    memory: Arc<Memory>,
+    chore: Arc<Chore>,
+}
+
+/// What must become durable a little after each commit.
+struct Memory {
+    seen: Seen,
+    kept: Option<Arc<Kept>>,
+    contact: Arc<Contact>,
+    shelf: Option<Shelf>,
+}
+
+impl Memory {
+    fn save(&self, may_fetch: bool) {
+        if let Some(kept) = self.kept.as_ref().filter(|_| !self.seen.is_off()) {
+            kept.tidy(may_fetch);
+        }
+        self.seen.warn_once(self.seen.save());
+        // Only a tree with a kept history opens while its store is away, and then has to tell.
+        if let (Some(shelf), Some(_), Some(time)) = (&self.shelf, &self.kept, self.contact.last_reached())
+            && (!may_fetch || shelf.number(REACHED) < time.checked_sub(60))
+        {
+            shelf.raise(REACHED, time);
+        }
+    }
+}
+
+/// The tree's shelf, unless the volume is to leave nothing on this device, or cannot.
+fn shelf_for(site: &Site, remote: &Remote) -> Option<Shelf> {
+    let (places, document) = (site.places(), site.document());
+    let is_deniable = document.is_deniable(places);
+    // It has no revision while it is being made, and a device that only makes a volume is none of its writers.
+    if document.revision == 0 {
+        return None;
+    }
+    let shelf = Shelf::of(&places.remotes.folders(), remote.key.fingerprint());
+    if is_deniable {
+        let shelf = shelf.ok().filter(Shelf::exists)?;
+        if shelf.has_seen_past(&document) && !site.accepts_stale {
+            log::warn!(
+                "{} has an older volume file than this device has seen, so the volume is not taken to be deniable; \
+                 --degraded accepts it",
+                remote.url
+            );
+        } else if shelf.clear() {
+            return None;
+        }
+        return Some(shelf);
+    }
+    let warn = |why: &String| {
+        log::warn!(
+            "this device keeps nothing of {} ({why}), so the volume does not work offline, and a rollback goes \
+             unnoticed; set XDG_STATE_HOME to a folder of your own, outside the volume and its mount",
+            remote.url
+        );
+    };
+    shelf.and_then(|shelf| shelf.make().map(|()| shelf)).inspect(|shelf| shelf.note(&document)).inspect_err(warn).ok()
+}
+
+fn open_cache(
+    store: &Arc<dyn Store>,
+    remote: &Remote,
+    shelf: Option<&Shelf>,
+    options: &ObjectOptions,
+) -> plyfs_core::Result<Option<Cached<Arc<dyn Store>>>> {
+    if let Some((folder, size)) = &options.cache {
+        return Cached::new(store.clone(), folder.join(remote.key.fingerprint().to_string()), *size).map(Some);
+    }
+    let Some(shelf) = shelf.filter(|_| remote.url.local_path().is_none()) else { return Ok(None) };
+    let cache = match (&shelf.cache, options.cache_size) {
+        (Some(folder), Some(size)) => Cached::new(store.clone(), folder, size).map_err(|error| error.to_string()),
+        (Some(folder), None) => return Ok(Cached::guest(store.clone(), folder).ok()),
+        (None, Some(_)) => Err("its folder is inside the volume or its mount".into()),
+        (None, None) => return Ok(None),
+    };
+    let warn = |why: &String| log::warn!("there is no cache ({why}); set XDG_CACHE_HOME, or give --cache");
+    Ok(cache.inspect_err(warn).ok())
+}
+
+impl Local {
+    /// If the store is not `alone`, a group can do without it, and has to hear of an outage.
+    pub(crate) fn new(
+        site: &Site,
+        remote: &Remote,
+        (options, named): (&ObjectOptions, Option<&Heads>),
+        is_alone: bool,
+    ) -> plyfs_core::Result<Self> {
+        let (shelf, access) = (shelf_for(site, remote), site.locks.access);
+        let works_offline = is_alone && remote.url.local_path().is_none();
+        let roles: Arc<dyn Roles> = Arc::new(Vault::new(remote.store.clone(), &remote.key));
+        let reached = shelf.as_ref().and_then(|shelf| shelf.number(REACHED));
+        let contact = Arc::new(Contact::new(remote.store.clone(), reached));
+        let (mut store, mut kept, mut spool): (Arc<dyn Store>, _, _) = (contact.clone(), None, None);
+        if let Some(shelf) = shelf.as_ref().filter(|_| works_offline) {
+            let serving = if options.checks { Serving::Never } else { Serving::First };
+            store = kept.insert(Arc::new(Kept::new(store, roles.clone(), &shelf.file("history"), serving)?)).clone();
+        }
+        // A store that has moved, or has joined a group, is still owed what waits.
+        if let Some(shelf) = shelf.as_ref().filter(|shelf| works_offline || Spool::has_backlog(&shelf.spool())) {
+            let awaits = if options.waits_only_for_spool { Await::Spool } else { Await::Store };
+            let opened = Spool::open(store, roles.clone(), &shelf.spool(), access, awaits)?;
+            opened.bypass(!works_offline);
+            store = spool.insert(Arc::new(opened)).clone();
+        }
+        let cache = if options.checks { None } else { open_cache(&store, remote, shelf.as_ref(), options)? };
+        let cache = cache.map(Arc::new);
+        if let Some(cache) = &cache {
+            store = Arc::new(Writing::new(cache.clone(), roles));
+        }
+        let marks = (shelf.as_ref().filter(|_| works_offline).zip(cache.clone()))
+            .map(|(shelf, cache)| Arc::new(Marks::new(shelf.file("offline"), &remote.key, cache)));
+
+        let folders = site.places().remotes.folders();
+        let device = Device::here(folders.state.as_ref().ok().filter(|_| shelf.is_some()).map(|state| &*state.name));
+        let own = shelf.as_ref().map(|shelf| Heads::own(shelf.file("seen")));
+        let seen = Seen::new(remote.key.fingerprint(), own, named.cloned());
+        let memory = Arc::new(Memory { seen, kept, contact, shelf });
+        Ok(Self { store, spool, marks, cache, device, memory, chore: Arc::default() })
+    }
+
+    pub(crate) fn remembered(&self) -> Result<Vec<Head>> {
+        self.memory.seen.remembered()
+    }
+
+    /// The options that open the tree on these layers.
+    pub(crate) fn options(&self, remembered: &[Head]) -> Options {
+        let mut options = Options::default();
+        (options.device, options.remembered) = (self.device.clone(), remembered.into());
+        options.cache = self.cache.clone().map(|cache| cache as Arc<dyn Store>);
+        let memory = self.memory.clone();
+        let chores: Vec<_> = self.marks.iter().map(|marks| marks.chore.clone()).chain([self.chore.clone()]).collect();
+        options.witness = Some(Arc::new(move |heads| {
+            memory.seen.note(heads);
+            chores.iter().for_each(|chore| chore.wake());
+        }));
+        options
+    }
+
+    /// Has the store asked first from now on. Says whether the kept history may have been read in its place so far.
+    pub(crate) fn prefer_store(&self, options: &ObjectOptions) -> bool {
+        let kept = self.memory.kept.as_ref().filter(|_| !options.checks);
+        kept.inspect(|kept| kept.serve(Serving::InOutage)).is_some()
+    }
+
+    /// Accepts an older state than the one that was seen: a writer for good, and a reader for now.
+    pub(crate) fn go_back(&self, remote: &Remote, access: Access) -> Result<()> {
+        if access == Access::Read {
+            self.memory.seen.switch_off();
+            return Ok(());
+        }
+        // Its deletes could be of what the older state needs.
+        self.spool.iter().try_for_each(|spool| spool.set_aside()).map_err(|error| remote.failed("open", &error))?;
+        self.memory.seen.forget()
+    }
+
+    /// Begins the work in the background, once `tree` has been opened against `remembered`.
+    pub(crate) fn start(&self, tree: &Arc<Objects>, remembered: &[Head], is_mount: bool) -> plyfs_core::Result<()> {
+        let memory = self.memory.clone();
+        memory.seen.passed(remembered);
+        memory.seen.note(&tree.status().heads);
+        self.spool.iter().try_for_each(|spool| spool.start())?;
+        self.chore.start("plyfs-remember", PAUSE, move || {
+            memory.save(true);
+            None
+        })?;
+        self.chore.wake();
+        if let Some(marks) = self.marks.as_ref().filter(|_| is_mount) {
+            let (own, tree) = (marks.clone(), Arc::downgrade(tree));
+            marks.chore.start("plyfs-offline", PAUSE, move || keep_current(&own, &tree))?;
+            marks.chore.wake();
+        }
+        Ok(())
+    }
+
+    /// Whether the volume's record should be read, so that the way in is kept.
+    pub(crate) fn lacks_entrance(&self, remote: &Remote) -> bool {
+        let shelf = self.memory.shelf.as_ref().filter(|_| self.memory.kept.is_some());
+        shelf.is_some_and(|shelf| entrances::is_missing(shelf, &remote.url))
+    }
+
+    /// Says whether the store is the volume's only one. It may join a group, or be left alone, while it is in use.
+    /// Returns whether the volume can go on without the store.
+    pub(crate) fn set_alone(&self, is_alone: bool) -> bool {
+        let works_offline = is_alone && self.memory.kept.is_some();
+        self.spool.iter().for_each(|spool| spool.bypass(!works_offline));
+        works_offline
+    }
+
+    pub(crate) fn remember(&self) -> Result<()> {
+        self.memory.kept.iter().for_each(|kept| kept.sync());
+        self.memory.seen.save()
+    }
+
+    /// Why the store is away, if that is known.
+    pub(crate) fn outage(&self) -> Option<plyfs_core::Error> {
+        self.memory.contact.outage()
+    }
+
+    /// Adds what the tree itself does not know.
+    pub(crate) fn report(&self, health: &mut TreeHealth) {
+        let backlog = self.spool.as_ref().map(|spool| spool.backlog()).unwrap_or_default();
+        (health.spooled, health.spooled_objects) = (backlog.bytes, backlog.objects);
+        health.last_reached = self.memory.contact.last_reached();
+        health.outage = self.outage().map(|error| error.to_string());
+        health.has_spool = self.memory.kept.is_some();
+        health.trouble = health.trouble.take().or(backlog.trouble);
+        health.notices = self.spool.iter().flat_map(|spool| spool.notices()).collect();
+    }
+
+    /// Ends the work in the background. Nothing can be written afterwards.
+    pub(crate) fn close(&self) {
+        self.finish();
+        self.spool.iter().for_each(|spool| spool.close());
+    }
+
+    fn finish(&self) {
+        self.marks.iter().for_each(|marks| marks.chore.stop());
+        if !self.chore.is_stopped() {
+            self.chore.stop();
+            self.memory.save(false);
+        }
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+fn keep_current(marks: &Marks, tree: &Weak<Objects>) -> Option<Duration> {
+    let tree = tree.upgrade()?;
+    let refreshed = if marks.is_empty() { Ok(()) } else { tree.refresh() };
+    if let Err(error) = marks.fetch(&tree, false).and(refreshed) {
+        log::debug!("the offline files are not current: {error}");
+    }
+    (!marks.is_empty()).then_some(WATCH)
+}

@@ -1,0 +1,114 @@
+//! All that this device keeps of one tree: `stores/FINGERPRINT` in the state folder, and its twin in the cache.
+//!
+//! It goes by the tree's key and not by a URL, so it follows a store that moves, and a new volume at an old URL starts
+//! afresh.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use plyfs_crypto::{Fingerprint, Key};
+use plyfs_objects::store::Spool;
+
+use super::{Folders, make_folder, mirrors};
+use crate::document::Document;
+use crate::paths::replace_durably;
+use crate::remote::Remote;
+
+pub(super) const STORES: &str = "stores";
+const REVISION: &str = "revision";
+
+pub(crate) struct Shelf {
+    path: PathBuf,
+    pub(super) cache: Option<PathBuf>,
+}
+
+impl Shelf {
+    /// Makes nothing. The error says why there is no state folder.
+    pub(crate) fn of(folders: &Folders, tree: Fingerprint) -> Result<Self, String> {
+        let path = folders.state.as_ref()?.path.join(STORES).join(tree.to_string());
+        Ok(Self { path, cache: folders.cache.as_ref().ok().map(|cache| cache.path.join(tree.to_string())) })
+    }
+
+    pub(super) fn make(&self) -> Result<(), String> {
+        make_folder(&self.path)
+            .and_then(|()| Ok(rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)?))
+            .map_err(|error| format!("cannot write in {}: {error}", self.path.display()))
+    }
+
+    pub(super) fn exists(&self) -> bool {
+        self.path.is_dir()
+    }
+
+    pub(super) fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub(crate) fn spool(&self) -> PathBuf {
+        self.file("spool")
+    }
+
+    pub(super) fn number(&self, name: &str) -> Option<u64> {
+        fs::read_to_string(self.file(name)).ok()?.trim().parse().ok()
+    }
+
+    /// Raises the number in a file. Nothing is lost if that fails.
+    pub(super) fn raise(&self, name: &str, number: u64) {
+        if self.number(name) < Some(number) {
+            let _ = replace_durably(&self.file(name), format!("{number}\n").as_bytes());
+        }
+    }
+
+    /// Notes a volume file that is not deniable.
+    pub(super) fn note(&self, document: &Document) {
+        self.raise(REVISION, document.revision.into());
+    }
+
+    /// A store could put back a volume file from a time when the volume was deniable, to make the device forget.
+    pub(super) fn has_seen_past(&self, document: &Document) -> bool {
+        self.number(REVISION) > Some(document.revision.into())
+    }
+
+    /// Removes all but what exists nowhere else. While changes wait, or a writer may add some, that is everything.
+    /// Says whether the shelf is cleared.
+    pub(super) fn clear(&self) -> bool {
+        let (spool, kept) = (self.spool(), Spool::kept_in(&self.spool()));
+        let lock = fs::File::open(&spool);
+        if lock.as_ref().is_ok_and(|spool| spool.try_lock().is_err() || Spool::has_backlog(&self.spool())) {
+            return false;
+        }
+        let files = fs::read_dir(&self.path).into_iter().flatten().flatten().map(|file| file.path());
+        files.filter(|path| *path != kept).for_each(|path| remove(&path, 0));
+        if fs::remove_dir(&self.path).is_ok() {
+            remove_parents(&self.path, 2);
+        } else if kept.exists() {
+            log::warn!("{} holds changes that never reached the store, and shows the volume", kept.display());
+        }
+        self.cache.iter().for_each(|cache| remove(cache, 1));
+        true
+    }
+}
+
+/// Removes a file or folder if it is there, and then so many folders around it, as far as they are empty.
+fn remove(path: &Path, parents: usize) {
+    let Ok(found) = path.symlink_metadata() else { return };
+    match if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            log::warn!("cannot remove {}, which shows the volume: {error}", path.display());
+        }
+        _ => remove_parents(path, parents),
+    }
+}
+
+fn remove_parents(path: &Path, count: usize) {
+    let _ = path.ancestors().skip(1).take(count).try_for_each(fs::remove_dir);
+}
+
+/// Removes what this device has kept of a volume that is deniable now. Says whether changes wait, which are spared.
+pub(crate) fn erase(folders: &Folders, document: &Document, stack_key: &Key) -> bool {
+    if let Ok(state) = &folders.state {
+        remove(&mirrors::folder_of(&state.path, &document.id), 2);
+    }
+    let trees = document.stack.urls().map(|(name, _)| Remote::tree_key(name, stack_key).fingerprint());
+    let shelves = trees.filter_map(|tree| Shelf::of(folders, tree).ok());
+    shelves.filter(|shelf| !shelf.clear() && Spool::has_backlog(&shelf.spool())).count() > 0
+}
