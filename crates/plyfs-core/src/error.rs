@@ -12,18 +12,29 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     errno: Errno,
     damage: bool,
+    outage: bool,
     message: Option<Box<str>>,
 }
 
 impl Error {
     /// An error with more to say than its errno.
     pub fn new(errno: Errno, message: impl Into<String>) -> Self {
-        Self { errno, damage: false, message: Some(message.into().into()) }
+        Self { errno, damage: false, outage: false, message: Some(message.into().into()) }
     }
 
     /// Stored bytes are not what plyfs wrote. The errno is `EIO`.
     pub fn damage(message: impl Into<String>) -> Self {
         Self { damage: true, ..Self::new(Errno::IO, message) }
+    }
+
+    /// A server cannot be reached, is silent, or keeps failing. The errno is `EIO`.
+    pub fn outage(message: impl Into<String>) -> Self {
+        Self::new(Errno::IO, message).into_outage()
+    }
+
+    /// The same error, put down to an outage.
+    pub fn into_outage(self) -> Self {
+        Self { outage: true, ..self }
     }
 
     /// A newer plyfs wrote `what`. It is no damage, and nothing may mend it. The errno is `EPROTO`.
@@ -44,6 +55,11 @@ impl Error {
     /// Whether stored bytes failed authentication, as opposed to a store failing to deliver them.
     pub fn is_damage(&self) -> bool {
         self.damage
+    }
+
+    /// Whether the store is away, as opposed to refusing the call, being full, or holding damage.
+    pub fn is_outage(&self) -> bool {
+        self.outage
     }
 
     /// Whether this is what a bad sector gives: `EIO` with no reason. A store that is out of reach gives one.
@@ -70,7 +86,7 @@ impl std::error::Error for Error {}
 
 impl From<Errno> for Error {
     fn from(errno: Errno) -> Self {
-        Self { errno, damage: false, message: None }
+        Self { errno, damage: false, outage: false, message: None }
     }
 }
 

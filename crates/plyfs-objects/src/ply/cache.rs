@@ -1,5 +1,8 @@
 //! What has lately been fetched of packs, as it is stored, and their seals.
+//!
+//! An object is fetched in *segments* by readers that will want what lies nearby, and otherwise in small *blocks*.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -13,14 +16,18 @@ use crate::vault::{SIZES, Vault};
 
 const LIMIT: usize = 96 << 20;
 const SEGMENT: usize = 1 << 20;
-const MOST_SEGMENTS: usize = 2048;
+/// A read that skips about fetches whole blocks of this size.
+const BLOCK: usize = 32 << 10;
+/// So many misses are remembered, to tell whether reads stay together.
+const MISSES: usize = 8;
+const MOST_SLOTS: usize = 2048;
 const MOST_SEALS: usize = 1024;
 
 /// Filled once, however many threads want it.
 pub type Slot = Arc<OnceLock<Result<Vec<u8>>>>;
 
 /// An object, and the way by which it is fetched.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Source {
     pub name: Name,
     /// Whether it comes through a disk cache, and so says nothing of what the store holds.
@@ -28,23 +35,75 @@ pub struct Source {
 }
 
 pub struct Cache {
-    /// How much is fetched at a time, unless the kernel caches the store.
+    /// The most that is fetched at a time, unless the kernel caches the store.
     segment: Option<usize>,
+    /// Whether less than a segment costs less.
+    has_blocks: bool,
     segments: Mutex<Segments>,
     seals: Mutex<HashMap<(u64, u64), Arc<Seal>>>,
 }
 
+/// An object, and the start and end of a range of it that lies within one segment.
+type Key = (Source, usize, usize);
+
 #[derive(Default)]
 struct Segments {
-    /// By object and start: when it was last used, and its length.
-    slots: HashMap<(Source, usize), (u64, usize, Slot)>,
+    /// With when each was last used.
+    slots: BTreeMap<Key, (u64, Slot)>,
+    /// Oldest first.
+    misses: VecDeque<Miss>,
     clock: u64,
     used: usize,
 }
 
+struct Miss {
+    source: Source,
+    segment: usize,
+    took_segment: bool,
+}
+
 impl Segments {
-    fn remove(&mut self, key: &(Source, usize)) {
-        self.used -= self.slots.remove(key).map_or(0, |(_, len, _)| len);
+    fn remove(&mut self, key: &Key) {
+        self.used -= self.slots.remove(key).map_or(0, |_| key.2 - key.1);
+    }
+
+    fn remove_if(&mut self, is_unwanted: impl Fn(&Key) -> bool) {
+        let keys: Vec<_> = self.slots.keys().copied().filter(is_unwanted).collect();
+        keys.iter().for_each(|key| self.remove(key));
+    }
+
+    /// A slot that holds `part` of the segment that starts at `segment`, and the slot's range.
+    fn find(&mut self, source: Source, segment: usize, part: &Range<usize>) -> Option<(Slot, Range<usize>)> {
+        self.clock += 1;
+        let mut nearby = self.slots.range_mut((source, segment, 0)..=(source, part.start, usize::MAX));
+        let (&(_, start, end), (time, slot)) = nearby.rfind(|(key, _)| key.2 >= part.end)?;
+        *time = self.clock;
+        Some((slot.clone(), start..end))
+    }
+
+    fn insert(&mut self, source: Source, range: &Range<usize>) -> Slot {
+        while (self.used + range.len() > LIMIT || self.slots.len() >= MOST_SLOTS)
+            && let Some((&oldest, _)) = self.slots.iter().min_by_key(|(_, (time, _))| *time)
+        {
+            self.remove(&oldest);
+        }
+        let slot = Slot::default();
+        self.used += range.len();
+        self.slots.insert((source, range.start, range.end), (self.clock, slot.clone()));
+        slot
+    }
+
+    /// Notes a miss, and says whether to fetch its whole segment. Small files that were written together are mostly
+    /// read together, and each would otherwise take a round trip.
+    fn note_miss(&mut self, source: Source, segment: usize) -> bool {
+        let alike = self.misses.iter().filter(|miss| miss.source == source && miss.segment == segment);
+        let goes_on = self.misses.back().is_some_and(|last| {
+            last.took_segment && last.source == source && last.segment.abs_diff(segment) <= 2 * SEGMENT
+        });
+        let took_segment = goes_on || alike.count() >= 2;
+        self.misses.drain(..self.misses.len().saturating_sub(MISSES - 1));
+        self.misses.push_back(Miss { source, segment, took_segment });
+        took_segment
     }
 }
 
@@ -55,7 +114,7 @@ impl Cache {
             Reach::Ranges => Some(SEGMENT),
             Reach::Objects => Some(SIZES[SIZES.len() - 1]),
         };
-        Self { segment, segments: Default::default(), seals: Default::default() }
+        Self { segment, has_blocks: reach == Reach::Ranges, segments: Default::default(), seals: Default::default() }
     }
 
     pub fn is_on(&self) -> bool {
@@ -78,21 +137,34 @@ impl Cache {
 
     /// A segment's slot, and whether that is new.
     pub fn slot(&self, source: Source, segment: &Range<usize>) -> (Slot, bool) {
-        let segments = &mut *self.segments.lock();
-        segments.clock += 1;
-        if let Some((time, _, slot)) = segments.slots.get_mut(&(source, segment.start)) {
-            *time = segments.clock;
-            return (slot.clone(), false);
+        let mut segments = self.segments.lock();
+        match segments.find(source, segment.start, segment) {
+            Some((slot, _)) => (slot, false),
+            None => (segments.insert(source, segment), true),
         }
-        while (segments.used + segment.len() > LIMIT || segments.slots.len() >= MOST_SEGMENTS)
-            && let Some((&oldest, _)) = segments.slots.iter().min_by_key(|(_, (time, ..))| *time)
-        {
-            segments.remove(&oldest);
+    }
+
+    /// The slot from which to read `part` of a segment, and its range. `None` if only that part is to be asked for.
+    fn slot_for(
+        &self,
+        source: Source,
+        segment: Range<usize>,
+        part: &Range<usize>,
+        is_away: impl FnOnce() -> bool,
+    ) -> Option<(Slot, Range<usize>)> {
+        let found = self.segments.lock().find(source, segment.start, part);
+        if found.is_some() || is_away() {
+            return found;
         }
-        let slot = Slot::default();
-        segments.used += segment.len();
-        segments.slots.insert((source, segment.start), (segments.clock, segment.len(), slot.clone()));
-        (slot, true)
+        let mut segments = self.segments.lock();
+        segments.find(source, segment.start, part).or_else(|| {
+            let range = if !self.has_blocks || segments.note_miss(source, segment.start) {
+                segment
+            } else {
+                part.start / BLOCK * BLOCK..segment.end.min(part.end.next_multiple_of(BLOCK))
+            };
+            Some((segments.insert(source, &range), range))
+        })
     }
 
     pub fn fill<'a>(
@@ -100,23 +172,20 @@ impl Cache {
         slot: &'a Slot,
         store: &dyn Store,
         source: Source,
-        segment: Range<usize>,
+        range: Range<usize>,
     ) -> Result<&'a [u8]> {
-        let fetch =
-            || store.get(&source.name, segment.clone()).inspect_err(|_| self.forget(source, segment.clone()));
+        let forget = |_: &_| self.segments.lock().remove(&(source, range.start, range.end));
+        let fetch = || store.get(&source.name, range.clone()).inspect_err(forget);
         slot.get_or_init(fetch).as_deref().map_err(Clone::clone)
     }
 
     /// Forgets what has come from the store itself, which may have lost it since.
     pub fn forget_uncached(&self) {
-        let mut segments = self.segments.lock();
-        let keys: Vec<_> = segments.slots.keys().filter(|(source, _)| !source.is_cached).copied().collect();
-        keys.iter().for_each(|key| segments.remove(key));
+        self.segments.lock().remove_if(|key| !key.0.is_cached);
     }
 
     pub fn forget(&self, source: Source, range: Range<usize>) {
-        let mut segments = self.segments.lock();
-        self.segments(range, usize::MAX).for_each(|segment| segments.remove(&(source, segment.start)));
+        self.segments.lock().remove_if(|key| key.0 == source && key.1 < range.end && range.start < key.2);
     }
 
     /// A range of an object, of which only the first `len` bytes are of use.
@@ -126,11 +195,23 @@ impl Cache {
         }
         let mut bytes = Vec::with_capacity(range.len());
         for segment in self.segments(range.clone(), len) {
-            let (slot, start) = (self.slot(source, &segment).0, segment.start);
-            let fetched = self.fill(&slot, store, source, segment)?;
-            bytes.extend_from_slice(
-                &fetched[clip(range.start.saturating_sub(start)..range.end - start, fetched.len())],
-            );
+            let part = range.start.max(segment.start)..range.end.min(segment.end);
+            if part.is_empty() {
+                break;
+            }
+            // In an outage a disk cache or a spool may have the part, though not what lies around it.
+            let Some((slot, held)) = self.slot_for(source, segment, &part, || store.is_away()) else {
+                bytes.extend(store.get(&source.name, part)?);
+                continue;
+            };
+            let within = part.start - held.start..part.end - held.start;
+            match self.fill(&slot, store, source, held) {
+                Ok(fetched) => bytes.extend_from_slice(&fetched[clip(within, fetched.len())]),
+                Err(error) if source.is_cached && error.is_outage() => {
+                    bytes.extend(store.get(&source.name, part)?);
+                }
+                Err(error) => return Err(error),
+            }
         }
         Ok(bytes)
     }

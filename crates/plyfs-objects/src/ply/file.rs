@@ -16,6 +16,8 @@ use crate::tree::{Inode, span};
 
 /// The furthest that is fetched ahead of a reader.
 const WINDOW: u64 = 24 << 20;
+/// The kernel reads a quarter of this around a fault in a mapping, and at first for a program that reads a whole file.
+const LEAST_RUN: u64 = 512 << 10;
 /// The kernel's own read-ahead arrives out of order by up to this much.
 const SLACK: u64 = 4 << 20;
 /// After so many pieces in a row that would not shrink, only one in so many is tried.
@@ -37,18 +39,24 @@ pub struct ObjectFile {
 #[derive(Default)]
 struct Stream {
     run: Range<u64>,
+    /// How much of the run has been read.
+    read: u64,
     fetched: u64,
 }
 
 impl Stream {
-    /// What to fetch ahead after this read: twice the run so far.
+    /// What to fetch ahead after this read: twice what the run has read, once that is more than a random read takes.
     fn after(&mut self, read: Range<u64>) -> Range<u64> {
         if read.start.abs_diff(self.run.end) > SLACK {
-            *self = Self { run: read.clone(), fetched: 0 };
+            *self = Self { run: read.clone(), read: 0, fetched: 0 };
+        }
+        self.read += read.end - read.start;
+        if self.read < if self.run.start == 0 { LEAST_RUN / 4 } else { LEAST_RUN } {
+            return 0..0;
         }
         self.run.end = self.run.end.max(read.end);
         let start = self.fetched.max(self.run.end);
-        self.fetched = start.max(self.run.end + WINDOW.min(2 * (self.run.end - self.run.start)));
+        self.fetched = start.max(self.run.end + WINDOW.min(2 * self.read));
         start..self.fetched
     }
 }

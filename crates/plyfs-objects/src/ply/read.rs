@@ -114,7 +114,7 @@ impl Shared {
     pub(super) fn read_ahead_by(self: &Arc<Self>, is_cached: bool, id: Id, range: Range<u64>) {
         /// Scattered content would otherwise push out of the cache what has just been fetched.
         const MOST: usize = 32 << 20;
-        if !self.cache.is_on() || range.is_empty() {
+        if !self.cache.is_on() || range.is_empty() || self.vault.store.is_away() {
             return;
         }
         let state = self.state.lock();

@@ -5,11 +5,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use plyfs_core::{Errno, Error, Result, Space};
 
-use super::retrying::persist;
+use super::patience::Patience;
 use super::{Carrier, Name, Put, Reach, Retrying, Store, keep};
 
 /// How many copies one attempt at a read may find gone.
@@ -41,14 +40,14 @@ pub(super) trait Service: Send + Sync + 'static {
     fn names(&self) -> Result<Vec<Name>>;
 }
 
-pub(super) fn open(service: impl Service, patience: Duration) -> Arc<dyn Store> {
+pub(super) fn open(service: impl Service, patience: Patience) -> Arc<dyn Store> {
     // Each attempt makes a picture with other padding, so none is refused as the duplicate of a removed one.
-    Arc::new(Retrying::new(Carrier::new(Gallery { service, patience }), patience))
+    Arc::new(Retrying::new(Carrier::new(Gallery { service, patience: patience.clone() }), patience))
 }
 
 struct Gallery<S> {
     service: S,
-    patience: Duration,
+    patience: Patience,
 }
 
 impl<S: Service> Gallery<S> {
@@ -68,7 +67,7 @@ impl<S: Service> Gallery<S> {
     }
 
     fn remove_all(&self, copies: &[S::Picture]) -> Result<()> {
-        copies.iter().rev().try_for_each(|copy| persist(self.patience, || self.service.remove(copy)))
+        copies.iter().rev().try_for_each(|copy| self.patience.persist(|| self.service.remove(copy)))
     }
 }
 
@@ -80,12 +79,12 @@ impl<S: Service> Store for Gallery<S> {
         }
         let new = self.service.upload(name, file)?;
         // From here on each step is repeated by itself, which spares another upload.
-        let Some(older) = persist(self.patience, || self.older(name, &new))? else {
+        let Some(older) = self.patience.persist(|| self.older(name, &new))? else {
             return Err(Error::new(Errno::AGAIN, format!("the picture {name} was removed as it was stored")));
         };
         match how {
             Put::Replace => self.remove_all(&older),
-            Put::New if !persist(self.patience, || self.any_exists(&older))? => Ok(()),
+            Put::New if !self.patience.persist(|| self.any_exists(&older))? => Ok(()),
             Put::New => self.remove_all(&[new]).and(Err(Errno::EXIST.into())),
         }
     }

@@ -5,25 +5,29 @@
 use std::io;
 use std::ops::Range;
 use std::pin::pin;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
 use futures_util::stream;
+use hyper::body::Bytes;
 use parking_lot::Mutex;
+use plyfs_core::threads::at_usual_priority;
 use plyfs_core::{Errno, Error, Result};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, HeaderMap, HeaderValue, RANGE};
-use reqwest::{Body, Client, Method, Request, Response, StatusCode, redirect};
+use reqwest::{Body, Client, Method, Request, StatusCode, redirect};
 use tokio::runtime::{self, Runtime};
-use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use super::outage::Outage;
-use super::{LONGEST, Settings, clip, keep};
+use super::outage::{Outage, SILENT, TICK};
+use super::patience::Patience;
+use super::uplink::Uplink;
+use super::{LONGEST, Settings, clip, keep, xml};
 
 /// A body is handed over in pieces of this size, each of which counts as progress.
-const PIECE: usize = 256 << 10;
+const PIECE: usize = 32 << 10;
+/// A piece that had to wait so long has not just gone into an empty buffer, so the server is taking bytes.
+const DRAINING: Duration = Duration::from_millis(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Http {
@@ -33,9 +37,12 @@ pub(super) struct Http {
     /// The scheme, host and port, for messages.
     server: String,
     stall: Duration,
-    has_answered: AtomicBool,
-    outage: Outage,
+    uplink: Uplink,
+    pub patience: Patience,
 }
+
+/// When a request last got on.
+type Moved = Arc<Mutex<Instant>>;
 
 pub(super) struct Answer {
     pub status: StatusCode,
@@ -64,110 +71,111 @@ impl Http {
             runtime: OnceLock::new(),
             server: server.origin().ascii_serialization(),
             stall: (settings.patience / 3).clamp(Duration::from_millis(500), Duration::from_secs(600)),
-            has_answered: AtomicBool::new(false),
-            outage: Outage::new(settings.is_expendable.clone()),
+            uplink: Uplink::default(),
+            patience: Patience { settings: settings.clone(), outage: Arc::new(Outage::new()) },
         })
     }
 
     /// Sends a request and reads its answer, of which at most `limit` bytes are kept.
     pub fn send(&self, request: Request, body: &[u8], limit: usize) -> Result<Answer> {
+        self.admit()?;
         // The runtime starts threads from the one that waits for it.
-        plyfs_core::threads::at_usual_priority(|| self.send_here(request, body, limit))
+        at_usual_priority(|| {
+            let (runtime, moved) = (self.runtime()?, Arc::new(Mutex::new(Instant::now())));
+            runtime.block_on(async {
+                let exchange = pin!(self.exchange(request, body, limit, &moved));
+                match select(pin!(self.time_out(runtime, body.len(), &moved)), exchange).await {
+                    Either::Left((error, _)) => Err(error),
+                    Either::Right((answer, _)) => answer,
+                }
+            })
+        })
     }
 
-    fn send_here(&self, request: Request, body: &[u8], limit: usize) -> Result<Answer> {
+    /// Fails while the server is away.
+    pub fn admit(&self) -> Result<()> {
+        let runtime = self.runtime()?;
+        self.patience.outage.admit(|start| self.probe(runtime, start))
+    }
+
+    fn runtime(&self) -> Result<&Runtime> {
         let start = || {
             runtime::Builder::new_multi_thread().worker_threads(2).thread_name("http").enable_all().build()
         };
-        let runtime = self.runtime.get_or_init(start).as_ref();
-        let runtime = runtime.map_err(|why| Error::new(Errno::IO, format!("cannot start threads: {why}")))?;
-        self.outage.admit()?;
-        let moved = Mutex::new(Instant::now());
-        // Any answer will do, so it carries no credentials.
-        let probe = async || self.client.request(Method::OPTIONS, &self.server).send().await.is_ok();
-        let answer = runtime.block_on(async {
-            let exchange = pin!(self.exchange(request, body, limit, &moved));
-            match select(exchange, pin!(self.outage.silence(&moved, probe))).await {
-                Either::Left((answer, _)) => answer,
-                Either::Right((time, _)) => Err(self.outage.give_up(&self.stalled(time))),
-            }
-        });
-        match &answer {
-            Err(error) if error.is(Errno::AGAIN) => self.outage.failed(error)?,
-            Err(_) => {}
-            Ok(answer) if answer.status.is_server_error() && answer.errno() == Errno::AGAIN => {
-                self.outage
-                    .failed(&self.blame(Errno::AGAIN, &format!("keeps answering {}", answer.status)))?;
-            }
-            Ok(_) => self.outage.succeeded(),
-        }
-        answer
+        let runtime = self.runtime.get_or_init(|| at_usual_priority(start)).as_ref();
+        runtime.map_err(|why| Error::new(Errno::IO, format!("cannot start threads: {why}")))
     }
 
-    async fn exchange(
-        &self,
-        request: Request,
-        body: &[u8],
-        limit: usize,
-        moved: &Mutex<Instant>,
-    ) -> Result<Answer> {
-        let mut response = self.start(request, body, moved).await?;
-        self.has_answered.store(true, Ordering::Relaxed);
+    /// Any answer will do, so it carries no credentials.
+    fn probe(&self, runtime: &Runtime, start: Instant) {
+        let (request, outage) = (self.client.request(Method::OPTIONS, &self.server), self.patience.outage.clone());
+        runtime.spawn(async move {
+            outage.probed(start, matches!(timeout(SILENT, request.send()).await, Ok(Ok(_))));
+        });
+    }
+
+    /// Returns only if the server falls silent, or leaves a request with a body of `len` bytes standing.
+    async fn time_out(&self, runtime: &Runtime, len: usize, moved: &Moved) -> Error {
+        let stall = self.stall + self.uplink.allowance(len);
+        loop {
+            let quiet = self.patience.outage.watch(|start| self.probe(runtime, start));
+            if quiet >= SILENT {
+                return Error::outage(format!("{} was silent for {SILENT:?}", self.server));
+            }
+            let still = moved.lock().elapsed();
+            if still >= stall {
+                self.uplink.note_stalled();
+                let error = self.blame(Errno::AGAIN, &format!("was silent for {stall:.1?}"));
+                return if quiet + TICK >= still { error.into_outage() } else { error };
+            }
+            sleep(TICK).await;
+        }
+    }
+
+    async fn exchange(&self, mut request: Request, body: &[u8], limit: usize, moved: &Moved) -> Result<Answer> {
+        let (outage, start) = (&self.patience.outage, Instant::now());
+        if !body.is_empty() {
+            request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
+            *request.body_mut() = Some(pieces(body, moved.clone(), outage.clone()));
+        }
+        let mut response = self.client.execute(request).await.map_err(|why| self.broken(&why))?;
+        if !body.is_empty() && response.status().is_success() {
+            self.uplink.note_sent(body.len(), start.elapsed());
+        }
         let expected = response.content_length().map_or(0, |len| len.min(LONGEST as u64) as usize);
         let mut body = Vec::with_capacity(expected);
         while body.len() < limit {
-            self.outage.heard();
-            let piece = timeout(self.stall, response.chunk()).await.map_err(|_| self.stalled(self.stall))?;
-            let Some(piece) = piece.map_err(|why| self.broken(&why))? else { break };
+            outage.heard();
+            *moved.lock() = Instant::now();
+            let Some(piece) = response.chunk().await.map_err(|why| self.broken(&why))? else { break };
             body.extend_from_slice(&piece[..piece.len().min(limit - body.len())]);
         }
-        Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
-    }
-
-    async fn start(&self, mut request: Request, body: &[u8], moved: &Mutex<Instant>) -> Result<Response> {
-        let (sender, mut receiver) = mpsc::channel::<Vec<u8>>(2);
-        if !body.is_empty() {
-            let pieces =
-                stream::poll_fn(move |cx| receiver.poll_recv(cx).map(|piece| piece.map(Ok::<_, Error>)));
-            request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
-            *request.body_mut() = Some(Body::wrap_stream(pieces));
-        }
-        let feed_until_stalled = async {
-            for piece in body.chunks(PIECE) {
-                match timeout(self.stall, sender.send(piece.to_vec())).await {
-                    Ok(Ok(())) => *moved.lock() = Instant::now(),
-                    // The server has answered early, or gone.
-                    Ok(Err(_)) => break,
-                    Err(_) => return,
-                }
-            }
-            drop(sender);
-            tokio::time::sleep(self.stall).await;
-        };
-        match select(pin!(self.client.execute(request)), pin!(feed_until_stalled)).await {
-            Either::Left((response, _)) => response.map_err(|why| self.broken(&why)),
-            Either::Right(_) => Err(self.stalled(self.stall)),
-        }
-    }
-
-    fn stalled(&self, time: Duration) -> Error {
-        Error::new(Errno::AGAIN, format!("{} was silent for {time:.1?}", self.server))
+        let answer = Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body };
+        outage.answered(answer.is_failure());
+        Ok(answer)
     }
 
     fn broken(&self, error: &reqwest::Error) -> Error {
+        let has_answered = self.patience.outage.has_answered();
         let is_garbled = causes(error).any(|why| why.downcast_ref().is_some_and(hyper::Error::is_parse));
-        if is_garbled && !self.has_answered.load(Ordering::Relaxed) {
+        if is_garbled && !has_answered {
             return self.blame(Errno::IO, "does not speak HTTP; check the port, and whether it takes TLS");
         }
-        if !error.is_connect() {
-            return Error::new(
-                Errno::AGAIN,
-                format!("lost the connection to {}: {}", self.server, cause(error)),
-            );
+        let deed = if error.is_connect() { "cannot connect to" } else { "lost the connection to" };
+        let message = format!("{deed} {}: {}", self.server, cause(error));
+        match error.is_connect() {
+            // It is mistyped, or this machine is offline. Neither is worth a wait.
+            true if !has_answered => Error::outage(message),
+            // Uploads may fill the line. If they do not, the silence tells.
+            true if error.is_timeout() => Error::new(Errno::AGAIN, message),
+            _ => Error::new(Errno::AGAIN, message).into_outage(),
         }
-        // A server that has never answered is more likely mistyped than down.
-        let errno = if self.has_answered.load(Ordering::Relaxed) { Errno::AGAIN } else { Errno::IO };
-        Error::new(errno, format!("cannot connect to {}: {}", self.server, cause(error)))
+    }
+
+    /// The same as [`blame`](Self::blame), for an answer with an unexpected status.
+    pub fn blame_for(&self, answer: &Answer, errno: Errno, deed: &str) -> Error {
+        let error = self.blame(errno, deed);
+        if errno == Errno::AGAIN && answer.is_failure() { error.into_outage() } else { error }
     }
 
     /// An error about what the server did, such as "sent no listing".
@@ -201,6 +209,13 @@ impl Answer {
         matches!(self.status.as_u16(), 200 | 206 | 416)
     }
 
+    /// Whether it says that the server is out of order. S3 also limits the rate with a 503.
+    fn is_failure(&self) -> bool {
+        self.status.as_u16() >= 500
+            && self.errno() == Errno::AGAIN
+            && xml::text(&self.body, "Error", "Code").is_none_or(|code| code != "SlowDown")
+    }
+
     /// What an unexpected status means on any server.
     pub fn errno(&self) -> Errno {
         match self.status.as_u16() {
@@ -211,6 +226,18 @@ impl Answer {
             _ => Errno::IO,
         }
     }
+}
+
+/// A body that tells of its progress.
+fn pieces(body: &[u8], moved: Moved, outage: Arc<Outage>) -> Body {
+    let body = Bytes::copy_from_slice(body);
+    Body::wrap_stream(stream::iter((0..body.len()).step_by(PIECE).map(move |start| {
+        let before = std::mem::replace(&mut *moved.lock(), Instant::now());
+        if start > 0 && before.elapsed() > DRAINING {
+            outage.heard();
+        }
+        Ok::<_, Error>(body.slice(start..body.len().min(start + PIECE)))
+    })))
 }
 
 fn is_loopback(server: &url::Url) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! A search by file name asks the database itself, so it does not lag and nothing is remembered.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use plyfs_core::{Errno, Error, Result};
@@ -15,7 +15,6 @@ use zeroize::Zeroizing;
 
 use super::gallery::{self, Service, form};
 use super::http::{Answer, Http, printable};
-use super::retrying::persist;
 use super::{LONGEST, MOST_NAMES, Name, Settings, Store, Url, Variables};
 
 const KEY: &str = "PLYFS_IMMICH_KEY";
@@ -35,10 +34,12 @@ pub(super) fn open(url: &Url, settings: &Settings, variables: Variables<'_>) -> 
     // Immich's own tools take the address with `/api` at its end.
     let path = base.path().trim_end_matches('/').trim_end_matches("/api").to_owned();
     base.set_path(&format!("{path}/api"));
-    let mut immich = Immich { http: Http::new(&base, settings)?, base, key, owner: String::new() };
-    let ask = || immich.parse::<User>(immich.send(Method::GET, &["users", "me"], None)?);
-    immich.owner = persist(settings.patience, ask)?.id;
-    Ok(gallery::open(immich, settings.patience))
+    let immich = Immich { http: Http::new(&base, settings)?, base, key, owner: OnceLock::new() };
+    let patience = immich.http.patience.clone();
+    match patience.persist(|| immich.owner().map(drop)) {
+        Err(error) if settings.create || !error.is_outage() => Err(error),
+        _ => Ok(gallery::open(immich, patience)),
+    }
 }
 
 struct Immich {
@@ -46,7 +47,7 @@ struct Immich {
     base: url::Url,
     key: HeaderValue,
     /// A search also finds what partners share.
-    owner: String,
+    owner: OnceLock<String>,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +84,14 @@ struct Asset {
 }
 
 impl Immich {
+    fn owner(&self) -> Result<&str> {
+        if let Some(owner) = self.owner.get() {
+            return Ok(owner);
+        }
+        let user: User = self.parse(self.send(Method::GET, &["users", "me"], None)?)?;
+        Ok(self.owner.get_or_init(|| user.id))
+    }
+
     fn send(&self, method: Method, path: &[&str], body: Option<(&str, &[u8])>) -> Result<Answer> {
         let mut url = self.base.clone();
         url.path_segments_mut().map_err(|()| Errno::INVAL)?.extend(path);
@@ -117,18 +126,18 @@ impl Immich {
             413 => (Errno::IO, "; let the proxy in front of Immich take uploads of 9 MiB"),
             _ => (answer.errno(), ""),
         };
-        self.http.blame(errno, &format!("answered {}{reason}{hint}", answer.status))
+        self.http.blame_for(answer, errno, &format!("answered {}{reason}{hint}", answer.status))
     }
 
     /// The user's pictures whose file names hold `text`, oldest first. Those in the trash are left out.
     fn search(&self, text: &str) -> Result<Vec<(Name, String)>> {
-        let mut assets = Vec::new();
+        let (owner, mut assets) = (self.owner()?, Vec::new());
         for page in 1..=PAGES {
             let query =
                 json!({"originalFileName": text, "visibility": VISIBILITY, "page": page, "size": PAGE});
             let found: Found =
                 self.parse(self.send_json(Method::POST, &["search", "metadata"], &query)?)?;
-            assets.extend(found.assets.items.into_iter().filter(|asset| asset.owner_id == self.owner));
+            assets.extend(found.assets.items.into_iter().filter(|asset| asset.owner_id == owner));
             if found.assets.next_page.is_none() {
                 assets.sort_unstable();
                 let named =

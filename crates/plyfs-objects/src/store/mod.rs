@@ -12,12 +12,14 @@ mod immich;
 mod kept;
 mod memory;
 mod outage;
+mod patience;
 mod picture;
 mod retrying;
 mod role;
 mod s3;
 mod settings;
 mod spool;
+mod uplink;
 mod url;
 mod webdav;
 mod xml;
@@ -34,8 +36,8 @@ pub use self::carrier::Carrier;
 pub use self::faithful::check_faithful;
 pub use self::kept::{Kept, Serving};
 pub use self::memory::Memory;
-pub use self::retrying::Retrying;
 pub use self::role::{Role, Roles};
+use self::retrying::Retrying;
 pub use self::settings::{Settings, Variables};
 pub use self::spool::{Await, Backlog, Spool};
 pub use self::url::Url;
@@ -75,8 +77,9 @@ pub trait Store: Send + Sync {
 
     /// Whether an outage is known now. It makes no request.
     ///
-    /// A call that an outage fails gives `EIO`, and this is true by then. Refused credentials, a full store and
-    /// damage are answers, so they leave it false.
+    /// A call that an outage fails gives an error that [says so](plyfs_core::Error::is_outage), which is the sure
+    /// test. Later calls fail at once, but only a call finds the server back, so keep making them. A store opens
+    /// even while its server is away.
     fn is_away(&self) -> bool {
         false
     }

@@ -66,7 +66,8 @@ pub(super) fn open(url: &Url, settings: &Settings, variables: Variables<'_>) -> 
         region,
         has_conditions: AtomicBool::new(true),
     };
-    Ok(Arc::new(Retrying::new(store, settings.patience)))
+    let patience = store.http.patience.clone();
+    Ok(Arc::new(Retrying::new(store, patience)))
 }
 
 /// Where the bucket is.
@@ -170,7 +171,7 @@ impl S3 {
         let words = xml::text(&answer.body, "Error", "Message").unwrap_or_default();
         let detail =
             if code.is_empty() { code } else { format!(" ({})", printable(&format!("{code}: {words}"))) };
-        self.http.blame(errno, &format!("answered {}{detail}{hint}", answer.status))
+        self.http.blame_for(answer, errno, &format!("answered {}{detail}{hint}", answer.status))
     }
 }
 

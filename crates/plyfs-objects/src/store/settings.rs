@@ -13,28 +13,36 @@ pub type Variables<'a> = &'a dyn Fn(&str) -> Result<Option<String>>;
 /// How to open a store.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// How long a call to a remote store is tried again before it fails.
+    /// How long a call is tried again while the server asks it to wait.
     pub patience: Duration,
+    /// Whether the patience also holds for an outage. Otherwise a call fails within ten seconds of one.
+    pub waits_out_outages: bool,
     /// Whether to make the folder or collection. Otherwise a missing one is an error.
     pub create: bool,
-    /// While it is set, a server that is dead is given up within about ten seconds, whatever the patience.
+    /// While it is set, the volume can do without the server, so no outage is waited out.
     pub is_expendable: Arc<AtomicBool>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { patience: Duration::from_secs(60), create: false, is_expendable: Arc::default() }
+        Self {
+            patience: Duration::from_secs(60),
+            waits_out_outages: false,
+            create: false,
+            is_expendable: Arc::default(),
+        }
     }
 }
 
 impl Settings {
-    /// The defaults, with the patience in `PLYFS_PATIENCE`: `90`, `0.5`, `90s`, `10m` or `2h`.
+    /// The defaults, with the patience in `PLYFS_PATIENCE`: `90`, `0.5`, `90s`, `10m` or `2h`. Whoever sets it
+    /// means it for outages too.
     pub fn from_env() -> Result<Self> {
         let Some(text) = variable("PLYFS_PATIENCE")? else { return Ok(Self::default()) };
         let patience = duration(&text).ok_or_else(|| {
             Error::new(Errno::INVAL, format!("PLYFS_PATIENCE is {text:?}, not a time such as 90s, 10m or 2h"))
         })?;
-        Ok(Self { patience, ..Self::default() })
+        Ok(Self { patience, waits_out_outages: true, ..Self::default() })
     }
 }
 

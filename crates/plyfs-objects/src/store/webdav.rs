@@ -15,7 +15,6 @@ use reqwest::{Method, Request, StatusCode};
 use zeroize::Zeroizing;
 
 use super::http::{Answer, Http, ask_for};
-use super::retrying::persist;
 use super::{Area, LOG, LONGEST, Name, Put, Reach, Retrying, Settings, Store, Url, Variables, is_part, part_name, xml};
 
 /// The cheapest property to ask for.
@@ -37,12 +36,16 @@ pub(super) fn open(url: &Url, settings: &Settings, variables: Variables<'_>) -> 
         own: Mutex::default(),
         has_log: AtomicBool::new(false),
     };
-    persist(settings.patience, || match store.exists(&store.base)? {
+    let patience = store.http.patience.clone();
+    let found = patience.persist(|| match store.exists(&store.base)? {
         true => Ok(()),
         false if settings.create => store.make(&store.base),
         false => Err(Error::new(Errno::NOENT, format!("the folder {url} does not exist"))),
-    })?;
-    Ok(Arc::new(Retrying::new(store, settings.patience)))
+    });
+    match found {
+        Err(error) if settings.create || !error.is_outage() => Err(error),
+        _ => Ok(Arc::new(Retrying::new(store, patience))),
+    }
 }
 
 fn authorization(variables: Variables<'_>) -> Result<Option<HeaderValue>> {
@@ -65,6 +68,10 @@ fn authorization(variables: Variables<'_>) -> Result<Option<HeaderValue>> {
         .map_err(|_| Errno::INVAL)?;
     value.set_sensitive(true);
     Ok(Some(value))
+}
+
+fn may_pass(error: &Error) -> bool {
+    error.is(Errno::AGAIN) || error.is_outage()
 }
 
 struct Webdav {
@@ -121,7 +128,7 @@ impl Webdav {
             404 | 409 => "; check that the folder is still there",
             _ => "",
         };
-        self.http.blame(answer.errno(), &format!("answered {verb} with {}{hint}", answer.status))
+        self.http.blame_for(answer, answer.errno(), &format!("answered {verb} with {}{hint}", answer.status))
     }
 
     /// The names at a URL, if it exists.
@@ -175,7 +182,7 @@ impl Webdav {
             let Some(part) = self.litter.lock().pop() else { return Ok(()) };
             // A file that the server will not remove must not stop every change.
             if let Err(error) = self.remove(&part)
-                && error.is(Errno::AGAIN)
+                && may_pass(&error)
             {
                 self.litter.lock().push(part);
                 return Err(error);
@@ -228,7 +235,7 @@ impl Store for Webdav {
         self.own.lock().retain(|own| *own != part);
         if let Err(error) = &result {
             self.litter.lock().push(part);
-            if !error.is(Errno::AGAIN) {
+            if !may_pass(error) {
                 let _ = self.sweep();
             }
         }

@@ -63,7 +63,7 @@ impl Api {
     pub fn call(&self, method: &str, fields: &[(&'static str, &str)]) -> Result<Option<Value>> {
         let url = self.url("api", "rest")?;
         let fields = [&[("method", method), ("format", "json"), ("nojsoncallback", "1")], fields].concat();
-        self.pace.wait();
+        self.await_turn()?;
         let body = oauth::query(&self.keys.sign("POST", &url, &fields));
         let answer = self.post(url, "application/x-www-form-urlencoded", body.as_bytes())?;
         let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
@@ -83,7 +83,7 @@ impl Api {
         // What is not said falls to the account's defaults, which are often public.
         let fields =
             [("title", &*title), ("is_public", "0"), ("is_friend", "0"), ("is_family", "0"), ("hidden", "2")];
-        self.pace.wait();
+        self.await_turn()?;
         let fields = self.keys.sign("POST", &url, &fields);
         let fields: Vec<_> = fields.iter().map(|(key, value)| (*key, value.as_str())).collect();
         let (kind, body) = form(&fields, "photo", name, file);
@@ -111,6 +111,11 @@ impl Api {
         self.http.send(Request::new(Method::GET, url), &[], LONGEST)
     }
 
+    /// A call that an outage fails at once uses none of the allowance.
+    fn await_turn(&self) -> Result<()> {
+        self.http.admit().map(|()| self.pace.wait())
+    }
+
     fn post(&self, url: Url, kind: &str, body: &[u8]) -> Result<Vec<u8>> {
         let mut request = Request::new(Method::POST, url);
         request.headers_mut().insert(CONTENT_TYPE, kind.parse().map_err(|_| Errno::INVAL)?);
@@ -130,7 +135,7 @@ impl Api {
             }
             None => (answer.errno(), format!("answered {}", answer.status)),
         };
-        Err(self.http.blame(errno, &deed))
+        Err(self.http.blame_for(&answer, errno, &deed))
     }
 
     fn failure(&self, call: &str, code: u64, message: &str) -> Error {
@@ -140,12 +145,15 @@ impl Api {
             (_, 96..=100) => (Errno::ACCESS, LOG_IN),
             _ => (Errno::IO, ""),
         };
-        self.http.blame(errno, &format!("refused {call} with error {code} ({}){hint}", printable(message)))
+        let deed = format!("refused {call} with error {code} ({}){hint}", printable(message));
+        let error = self.http.blame(errno, &deed);
+        // "Service currently unavailable"
+        if code == 105 { error.into_outage() } else { error }
     }
 
     /// An outage may show as a web page with HTTP 200.
     pub fn garbled(&self, call: &str) -> Error {
-        self.http.blame(Errno::AGAIN, &format!("gave {call} an answer that makes no sense"))
+        self.http.blame(Errno::AGAIN, &format!("gave {call} an answer that makes no sense")).into_outage()
     }
 }
 

@@ -22,7 +22,8 @@ const SIZES: &str = "flickr.photos.getSizes";
 
 pub(super) fn open(_: &Url, settings: &Settings, variables: Variables<'_>) -> Result<Arc<dyn Store>> {
     let api = Api::new(login::saved(variables)?, settings, variables)?;
-    Ok(gallery::open(Flickr { api, index: Mutex::default() }, settings.patience))
+    let patience = api.http.patience.clone();
+    Ok(gallery::open(Flickr { api, index: Mutex::default() }, patience))
 }
 
 struct Flickr {
@@ -78,7 +79,7 @@ impl Service for Flickr {
             302 | 404 | 410 => Errno::AGAIN,
             _ => file.errno(),
         };
-        Err(self.api.http.blame(errno, &format!("answered {} for the file of a photo", file.status)))
+        Err(self.api.http.blame_for(&file, errno, &format!("answered {} for the file of a photo", file.status)))
     }
 
     fn remove(&self, photo: &Photo) -> Result<()> {
