@@ -150,7 +150,7 @@ impl Assembly {
         self.site.trees.unsent(|name| !has_failed(&lagging, name))
     }
 
-    /// Settles, and gives up the leases of the object stores, as dropping it would. Then nothing can be written.
+    /// Settles, and closes the object stores, as dropping it would. Then nothing can be written.
     /// A later call gives the same outcome.
     pub fn close(&self) -> plyfs_core::Result<()> {
         if !self.stack().has_objects() {
@@ -174,6 +174,7 @@ impl Assembly {
             () => Some(Duration::MAX),
         });
         self.remember();
+        self.site.locks.release_objects();
         settled.and(closed)
     }
 

@@ -2,9 +2,10 @@
 //!
 //! The lock is `flock` on each folder itself: it needs no file that a sync client would copy, works on a
 //! read-only disk, and goes when its process does. It does not reach other machines. An object store has
-//! no lock, since several volumes share it: each tree has its lease.
+//! a [`WriterLock`] instead.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
@@ -18,6 +19,7 @@ use crate::home::Home;
 use crate::places::Places;
 use crate::site::Site;
 use crate::trees::Trees;
+use crate::writer_lock::WriterLock;
 use crate::{Assembly, Error, ErrorKind, LayerKind, ObjectOptions, Result, Stack, Store, Unlocked};
 
 /// Whom a reader lets in. A writer is always alone.
@@ -36,6 +38,8 @@ pub(crate) struct Locks {
     pub(crate) access: Access,
     operation: FlockOperation,
     held: Mutex<BTreeMap<(u64, u64), Weak<Home>>>,
+    /// By URL.
+    writing: Mutex<BTreeMap<String, WriterLock>>,
 }
 
 impl Locks {
@@ -58,6 +62,27 @@ impl Locks {
         })?;
         held.insert(identity, Arc::downgrade(&locked));
         Ok(locked)
+    }
+
+    /// Locks the object stores for a writer, if a key has vouched for the stack.
+    pub(crate) fn take_objects(&self, stack: &Stack) -> Result<()> {
+        let Some(stack_key) = self.places.remotes.stack_key.get().filter(|_| self.access == Access::Write) else {
+            return Ok(());
+        };
+        let urls = stack.urls().map(|(name, url)| self.places.url_of(name, url));
+        let (urls, mut writing): (BTreeMap<_, _>, _) = (urls.map(|url| (url.to_string(), url)).collect(), self.writing.lock());
+        writing.retain(|name, _| urls.contains_key(name));
+        for (name, url) in urls {
+            if let Entry::Vacant(entry) = writing.entry(name) {
+                entry.insert(WriterLock::take(&url, stack_key)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// For when their trees are closed.
+    pub(crate) fn release_objects(&self) {
+        self.writing.lock().clear();
     }
 
     /// Unlocks all but `kept`, though they are still open.
@@ -94,11 +119,12 @@ impl Claim {
             (Access::Read, Sharing::WithReaders) => FlockOperation::NonBlockingLockShared,
             _ => FlockOperation::NonBlockingLockExclusive,
         };
+        let (held, writing) = Default::default();
+        let locks = Arc::new(Locks { places: places.clone(), access, operation, held, writing });
         if access == Access::Write {
-            places.refuse_leased()?;
             places.refuse_copy(document)?;
+            locks.take_objects(&document.stack)?;
         }
-        let locks = Arc::new(Locks { places: places.clone(), access, operation, held: Mutex::default() });
         let (held, mut stores) = (Vec::from_iter(locks.take_home(&document.stack)?), Vec::new());
         for layer in document.stack.top().stores() {
             let (name, LayerKind::Folder { path }) = (&layer.name, &layer.kind) else {
@@ -161,7 +187,7 @@ impl Claim {
     pub(crate) fn site(&self, unlocked: &Unlocked<'_>) -> Result<Arc<Site>> {
         self.is_on(unlocked.volume)?;
         let stack_key = unlocked.versions.stack_key(&unlocked.key)?;
-        Site::new(self, &unlocked.versions.main, Some(&stack_key))
+        Site::new(self, &unlocked.versions.in_force(&stack_key), Some(&stack_key))
     }
 
     pub(crate) fn is_on(&self, volume: &crate::Volume) -> Result<()> {

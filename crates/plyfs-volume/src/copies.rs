@@ -1,4 +1,5 @@
-//! Conflict copies of the volume file, which a sync client makes when two devices have changed it.
+//! Conflict copies of the volume file, which a sync client makes when two devices have changed it. In an
+//! object store they are kept in the record.
 //!
 //! Which version keeps the name is the client's whim, and rclone renames both. So the slots of every version
 //! open the volume, until the user says what is to become of those that the versions disagree on. Slots are
@@ -11,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use plyfs_crypto::{Fingerprint, Key};
+use plyfs_objects::store::Url;
 use plyfs_plies::folder::{VOLUME_FILE, is_reserved};
 use rustix::fs::{Dir, OFlags};
 
@@ -22,6 +24,9 @@ use crate::{Error, Link, Result, editions};
 
 /// Further copies are reported, but not read.
 const MAX_COPIES: usize = 16;
+
+const IN_USE: &str =
+    "Its passphrases open the volume too, until `plyfs passwd --conflicts keep` or `drop` settles it";
 
 /// What becomes of the slots that are in some versions of the volume file, but not in all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,10 +82,19 @@ pub(crate) fn read(home: &Home) -> Vec<(OsString, Document)> {
     names(home).into_iter().take(MAX_COPIES).filter_map(parse).collect()
 }
 
+/// Where a conflict copy is.
+#[derive(Clone)]
+pub(crate) enum Source {
+    /// In the home, under this name.
+    File(OsString),
+    Record(Url),
+}
+
 /// A volume file, and those of its conflict copies whose slots are used.
+#[derive(Clone)]
 pub(crate) struct Versions {
     pub(crate) main: Document,
-    pub(crate) copies: Vec<(OsString, Document)>,
+    pub(crate) copies: Vec<(Source, Document)>,
     /// The slots of all, each once.
     pub(crate) slots: Vec<Slot>,
 }
@@ -99,23 +113,41 @@ impl Versions {
             own.max_by_key(|copy| copy.revision).cloned()
         };
         let Some(mut versions) = main.or_else(stand_in).map(Self::alone) else { return Ok(None) };
-        for (name, copy) in copies {
-            let mut slots = versions.slots.clone();
-            slots.extend(copy.slots.iter().filter(|slot| !versions.slots.contains(slot)).cloned());
-            // A wrong passphrase is tried on them all, so the limits of one file hold for the lot.
-            if copy.id == versions.main.id && slots.len() <= MAX_SLOTS && Slot::work(&slots) <= MAX_WORK {
-                versions.slots = slots;
-                versions.copies.push((name, copy));
-            }
-        }
+        copies.into_iter().for_each(|(name, copy)| versions.add(Source::File(name), copy));
         Ok(Some(versions))
+    }
+
+    pub(crate) fn add(&mut self, source: Source, copy: Document) {
+        let mut slots = self.slots.clone();
+        slots.extend(copy.slots.iter().filter(|slot| !self.slots.contains(slot)).cloned());
+        // A wrong passphrase is tried on them all, so the limits of one file hold for the lot.
+        if copy.id == self.main.id && slots.len() <= MAX_SLOTS && Slot::work(&slots) <= MAX_WORK {
+            self.slots = slots;
+            self.copies.push((source, copy));
+        }
+    }
+
+    /// The names of the copies that are files in the home.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &OsString> {
+        self.copies.iter().filter_map(|(source, _)| match source {
+            Source::File(name) => Some(name),
+            Source::Record(_) => None,
+        })
+    }
+
+    /// A line for a store whose record has conflict copies.
+    pub(crate) fn record_notice(&self) -> Option<String> {
+        self.copies.iter().find_map(|(source, _)| match source {
+            Source::File(_) => None,
+            Source::Record(url) => Some(format!("{url} holds a conflict copy of the volume file. {IN_USE}")),
+        })
     }
 
     pub(crate) fn passphrase_slots(&self) -> impl Iterator<Item = &PassphraseSlot> {
         self.slots.iter().filter_map(Slot::passphrase)
     }
 
-    fn all(&self) -> impl Iterator<Item = &Document> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Document> {
         [&self.main].into_iter().chain(self.copies.iter().map(|(_, copy)| copy))
     }
 
@@ -139,7 +171,9 @@ impl Versions {
     pub(crate) fn stack_key(&self, key: &Key) -> Result<Key> {
         let mut entries = self.all().flat_map(|version| &version.keys);
         let found = entries.find_map(|entry| entry.vouch(&self.main.id, &self.main.stack, key));
-        found.ok_or_else(|| {
+        // A key that only a copy lists vouches for that copy's stack, and the stack key then for the file's.
+        let by_copy = || self.all().find_map(|copy| copy.vouch(key)).filter(|it| self.main.is_authentic(it));
+        found.or_else(by_copy).ok_or_else(|| {
             Error::damaged(format!("the key {} does not vouch for the stack", key.fingerprint()))
         })
     }
@@ -154,14 +188,23 @@ impl Versions {
 
     /// Refuses what [`merged`](Self::merged) cannot settle without a loss that the user has not chosen.
     pub(crate) fn check(&self, places: &Places, disputed: Option<Disputed>) -> Result<()> {
-        for (name, copy) in &self.copies {
-            let refuse = |what, hint| {
-                let message = format!("the conflict copy {} {what}", places.name.join(name).display());
-                Err(Error::refused(message, hint))
+        for (source, copy) in &self.copies {
+            let place = match source {
+                Source::File(name) => places.name.join(name).display().to_string(),
+                Source::Record(url) => format!("in {url}"),
             };
-            if copy.stack.table != self.main.stack.table {
-                let hint = "keep the right one as plyfs.toml, and move the other out of the folder";
-                return refuse("has another stack", hint);
+            let refuse = |what, hint| Err(Error::refused(format!("the conflict copy {place} {what}"), hint));
+            match source {
+                _ if copy.stack.table == self.main.stack.table => {}
+                Source::File(_) => {
+                    let hint = "keep the right one as plyfs.toml, and move the other out of the folder";
+                    return refuse("has another stack", hint);
+                }
+                Source::Record(_) if disputed.is_none() => {
+                    let hint = "add `--conflicts keep` or `drop`; the stack that `plyfs check --json` shows stays";
+                    return refuse("has another stack", hint);
+                }
+                Source::Record(_) => {}
             }
             if disputed.is_none()
                 && (self.slots.iter().any(|slot| self.is_disputed(slot))
@@ -176,9 +219,10 @@ impl Versions {
         Ok(())
     }
 
-    /// The one document that takes the place of all.
-    pub(crate) fn merged(&self, key: Fingerprint, disputed: Option<Disputed>) -> Document {
-        let mut merged = self.main.clone();
+    /// The one document that takes the place of all. `key` is the key in hand, or the stack key.
+    pub(crate) fn merged(&self, key: &Key, disputed: Option<Disputed>) -> Document {
+        let (stack_key, key) = (self.stack_key(key).unwrap_or_else(|_| key.clone()), key.fingerprint());
+        let mut merged = self.in_force(&stack_key);
         merged.revision = self.copies.iter().map(|(_, copy)| copy.revision).fold(merged.revision, u32::max);
         // Another key's slot may be the only way to that key.
         let dropped = |slot: &Slot| {
@@ -186,7 +230,7 @@ impl Versions {
         };
         merged.slots = self.slots.iter().filter(|slot| !dropped(slot)).cloned().collect();
         for (_, copy) in &self.copies {
-            for entry in &copy.keys {
+            for entry in &copy.clone().restacked(&merged.stack, &stack_key).keys {
                 let is_new = !merged.has_key(entry.fingerprint);
                 merged.keys.extend(is_new.then(|| entry.clone()));
             }
@@ -231,13 +275,13 @@ pub(crate) fn notices(places: &Places, known: &Document) -> Vec<String> {
         Ok(Some(now)) if now.main.id != known.id || is_restacked(&now.main) => {
             notices.push(format!("{file} has been replaced by one of another volume or stack"));
         }
-        Ok(Some(now)) => used = now.copies.into_iter().map(|(name, _)| name).collect(),
+        Ok(Some(now)) => used = now.files().cloned().collect::<Vec<_>>(),
         Ok(None) => notices.push(format!("the volume file is lost; `plyfs recover` writes {file} again")),
         Err(error) => notices.push(format!("the volume file is no longer usable: {error}")),
     }
     notices.extend(names(home).into_iter().map(|name| {
         let advice = if used.contains(&name) {
-            "Its passphrases open the volume too, until `plyfs passwd --conflicts keep` or `drop` settles it"
+            IN_USE
         } else {
             "plyfs cannot use it; look at it, and move it out of the folder"
         };

@@ -14,13 +14,14 @@ use crate::home::Home;
 use crate::paths::real;
 use crate::places::Places;
 use crate::pointers::door;
-use crate::remote::{Record, Remote};
+use crate::record::Record;
+use crate::remote::Remote;
 use crate::remotes::{Purpose, Remotes};
 use crate::site::Site;
 use crate::slot::{Slot, random_key};
 use crate::sync_clients::refuse_synced_copies;
-use crate::vacancy::{refuse_overlap, refuse_unfit};
-use crate::{Claim, Error, RecoveryKey, Result, Secret, Sharing, Stack, parse_url};
+use crate::vacancy::{refuse_overlap, refuse_strangers, refuse_unfit};
+use crate::{Claim, Deniability, Error, RecoveryKey, Result, Secret, Sharing, Stack, parse_url};
 
 const MOST_CHAFF: u64 = 16 << 20;
 
@@ -31,6 +32,7 @@ pub struct NewVolume {
     /// In the order of the stack.
     stores: Vec<Home>,
     remotes: Vec<Remote>,
+    deniability: Option<Deniability>,
     claim: Claim,
 }
 
@@ -76,11 +78,19 @@ impl NewVolume {
         stores.iter().try_for_each(|store| refuse_unfit(store, &[], plain(store)))?;
         let claim = claim?;
 
+        let deniability = deniability(&places, &document.stack, &urls)?;
+        let setting = (deniability.is_some() || !urls.is_empty()).then_some(deniability.is_some());
+        let document = Document::new(&key, document.stack.with_deniable(setting));
         urls.iter().try_for_each(|url| places.remotes.admit(url))?;
         places.remotes.stack_key.get_or_init(|| Document::first_stack_key(&key));
         let remotes = document.stack.urls().map(|(name, url)| places.remote(name, url, Purpose::Use));
         let remotes = remotes.collect::<Result<_>>()?;
-        Ok(Self { key, document, stores, remotes, claim })
+        Ok(Self { key, document, stores, remotes, deniability, claim })
+    }
+
+    /// Why the volume will be deniable, if it will.
+    pub fn deniability(&self) -> Option<Deniability> {
+        self.deniability
     }
 
     /// The recovery key that the volume will have.
@@ -117,7 +127,8 @@ impl NewVolume {
                 .zip(&self.stores)
                 .try_for_each(|((name, _), store)| site.mark(name)?.put(store))?;
         }
-        self.remotes.iter().try_for_each(Remote::create_tree)?;
+        let is_deniable = self.document.is_deniable(places);
+        self.remotes.iter().try_for_each(|remote| remote.create_tree(stack.layout(&remote.name, is_deniable)))?;
         (site.tower(vec![self.key.clone()], vec![self.key.fingerprint()]).create(&stack.top().name))
             .and_then(|()| site.trees.close(|_| None))
             .map_err(|error| site.explain("make", &error))?;
@@ -140,6 +151,23 @@ impl NewVolume {
             .and_then(|()| folders.try_for_each(|folder| folder.edit()?.save(&document)))
             .inspect_err(|_| self.remotes.iter().for_each(|remote| _ = remote.release()))
     }
+}
+
+fn deniability(places: &Places, stack: &Stack, urls: &[Url]) -> Result<Option<Deniability>> {
+    if stack.deniable == Some(true) {
+        return Ok(Some(Deniability::Asked));
+    }
+    if stack.has_pictures() {
+        return Ok(Some(Deniability::Pictures));
+    }
+    for url in urls {
+        refuse_strangers(url)?;
+        let objects = places.remotes.open(url, Purpose::Make)?.list();
+        if !objects.map_err(|error| Error::store("use", url, &error))?.is_empty() {
+            return Ok(Some(Deniability::SharedStore));
+        }
+    }
+    Ok(None)
 }
 
 /// The places of a volume that is made by the URL of one of its stores.

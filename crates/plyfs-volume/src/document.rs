@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use plyfs_crypto::{Fingerprint, Key};
+use sha2::{Digest as _, Sha256};
 use toml::de::DeTable;
 use toml::{Table, Value};
 
@@ -24,6 +25,8 @@ const SEAL: &str = "volume file seal";
 const UNKNOWN_PLY_HINT: &str = "upgrade to a newer plyfs, or correct that line";
 
 pub(crate) type VolumeId = [u8; 16];
+/// The name of one version of a volume file.
+pub(crate) type Digest = [u8; 16];
 
 #[derive(Clone)]
 pub(crate) struct Document {
@@ -178,6 +181,11 @@ impl Document {
             return Err(Error::refused(message, "remove one with `plyfs slot remove`"));
         }
         Ok(self)
+    }
+
+    pub(crate) fn digest(&self) -> Digest {
+        let hash = Sha256::digest(self.canonical());
+        std::array::from_fn(|index| hash[index])
     }
 
     fn canonical(&self) -> Vec<u8> {

@@ -6,7 +6,7 @@
 
 use plyfs_crypto::Key;
 
-use crate::copies::Versions;
+use crate::copies::{Source, Versions};
 use crate::document::Document;
 use crate::editor::Editor;
 use crate::home::Home;
@@ -29,10 +29,13 @@ impl Editions {
         let mut found: Vec<_> = home.into_iter().map(|versions| (versions, true)).collect();
         let (mut pending, mut seen) = (vec![seed.clone()], Vec::new());
         seen.extend(found.iter().map(|(versions, _)| versions.main.text()));
+        let mut conflicts = Vec::new();
         while let Some(document) = pending.pop() {
             places.watch(&document.stack);
             let folders = places.keepers(&document).into_iter().filter(|folder| !places.is_home(folder));
             let remotes = if ask_remotes { places.remote_keepers(&document) } else { Vec::new() };
+            let versions = remotes.iter().filter_map(|(remote, record)| Some(record.as_ref()?.versions(&remote.url)));
+            conflicts.extend(versions.filter(|versions| !versions.copies.is_empty()));
             let records = remotes.into_iter().filter_map(|(_, record)| Some((record?.document, true)));
             for (copy, counts) in
                 records.chain(folders.filter_map(|folder| Some((folder.document().ok()??, false))))
@@ -44,6 +47,9 @@ impl Editions {
                     found.push((Versions::alone(copy), counts));
                 }
             }
+        }
+        for (versions, _) in &mut found {
+            conflicts.iter().for_each(|record| share_conflict(record, versions));
         }
         found.sort_by_key(|(versions, _)| std::cmp::Reverse(versions.main.revision));
         Self(found)
@@ -98,6 +104,17 @@ impl Editions {
     }
 }
 
+/// A conflict in an object store concerns every copy of the volume file that has the same revision.
+fn share_conflict(record: &Versions, versions: &mut Versions) {
+    let Some((source @ Source::Record(_), _)) = record.copies.first() else { return };
+    for copy in record.all() {
+        let is_new = versions.all().all(|known| known.digest() != copy.digest());
+        if is_new && record.main.revision == versions.main.revision {
+            versions.add(source.clone(), copy.clone());
+        }
+    }
+}
+
 /// Makes the next revision from the newest, under the locks of all the folders that are there, and writes it to
 /// each. One that takes it is enough, since the others get it from there. Returns what was written.
 pub(crate) fn revise(
@@ -122,7 +139,7 @@ pub(crate) fn revise(
     let now = now.trusted(places, key)?;
     let document = change(now)?.next(key, &places.file_path())?;
     let save = |editor: &Result<Editor<'_>>| editor.as_ref().map_err(Error::clone)?.save(&document);
-    let sent = remotes.iter().map(|(remote, _)| remote.save(&places.origin, &document));
+    let sent = remotes.iter().map(|(remote, _)| remote.save(&places.origin, &document, Some(now)));
     editors
         .iter()
         .map(|(_, editor)| save(editor))
@@ -132,7 +149,7 @@ pub(crate) fn revise(
             Err(Error::system("write in", &places.name, "none of the volume's stores is there"))
         })?;
     if let Some((_, Ok(home))) = home {
-        for (name, _) in &now.copies {
+        for name in now.files() {
             home.remove_copy(name)?;
             log::warn!("merged {}, a copy of the volume file, and deleted it", name.display());
         }
@@ -156,8 +173,9 @@ pub(crate) fn spread(places: &Places, known: &Document, key: &Key) {
     };
     let keepers = places.keepers(newest);
     for (remote, record) in places.remote_keepers(newest) {
-        if !record.is_some_and(|record| record.is_current(&places.origin, newest))
-            && let Err(error) = remote.save(&places.origin, newest)
+        // One of format 1 moves to the log area, where it is found with no listing of the whole store.
+        if !record.is_some_and(|it| it.stored.area.is_some() && it.is_current(&places.origin, newest))
+            && let Err(error) = remote.save(&places.origin, newest, None)
         {
             log::warn!("a store keeps an old volume file: {error}");
         }

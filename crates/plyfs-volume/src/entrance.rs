@@ -7,11 +7,11 @@ use plyfs_objects::Store;
 use plyfs_objects::door::Door;
 use plyfs_objects::store::Url;
 
-use crate::copies::Versions;
 use crate::document::Document;
 use crate::editions::Editions;
 use crate::places::Places;
-use crate::remote::{Record, Remote, follow};
+use crate::record::Record;
+use crate::remote::{Remote, follow};
 use crate::remotes::{Purpose, Remotes};
 use crate::secret::not_recovery_key;
 use crate::vacancy::refuse_strangers;
@@ -76,7 +76,7 @@ impl Entrance {
                 _ => no_volume(&self.url),
             });
         };
-        let record = self.remote(name, &stack_key).read()?.ok_or_else(|| {
+        let record = self.remote(name, &stack_key).read_for(pointer)?.ok_or_else(|| {
             let message = format!("the volume's record in {} is damaged or lost", self.url);
             Error::new(ErrorKind::DamagedStore, message, RECOVER)
         })?;
@@ -92,14 +92,14 @@ impl Entrance {
     }
 
     fn remote(&self, name: &str, stack_key: &Key) -> Remote {
-        Remote::new(name, &self.url, self.store.clone(), stack_key)
+        Remote::new(name, &self.url, self.store.clone(), stack_key, &self.remotes.listed)
     }
 
     /// The record of the volume of `key`, which needs neither salt nor pointer.
     fn search(&self, key: &Key) -> Result<Option<Record>> {
         let (mut records, stack_key) = (Vec::new(), &Document::first_stack_key(key));
         for name in Remote::search(&self.url, &self.store, stack_key)? {
-            records.extend(self.remote(&name, stack_key).read()?);
+            records.extend(self.remote(&name, stack_key).read_everywhere()?);
         }
         let is_named = |record: &Record| record.document.stack.layer(&record.name).is_ok();
         if let Some(best) =
@@ -114,11 +114,11 @@ impl Entrance {
     }
 
     fn volume(self, key: &Key, record: Record, entry: Option<Entry>) -> Result<Volume> {
-        let stack_key = record.document.stack_key(key)?;
+        let versions = record.versions(&self.url);
+        let stack_key = versions.stack_key(key)?;
         self.remotes.stack_key.get_or_init(|| stack_key);
         let places = Arc::new(Places::at_url(self.url, &record.name, record.origin, self.remotes));
-        let editions =
-            Editions::gather(&places, &record.document, Some(Versions::alone(record.document.clone())));
+        let editions = Editions::gather(&places, &record.document, Some(versions));
         Ok(Volume::new(places, editions, entry))
     }
 }

@@ -7,10 +7,12 @@ use plyfs_crypto::Key;
 use plyfs_objects::door::Door;
 use plyfs_objects::store::Url;
 
+use crate::copies::Versions;
 use crate::document::Document;
 use crate::editions::Editions;
 use crate::places::Places;
-use crate::remote::{Record, Remote};
+use crate::record::Record;
+use crate::remote::Remote;
 use crate::remotes::Purpose;
 use crate::slot::Slot;
 use crate::{Error, ErrorKind, Result, Secret, Unlocked, Volume};
@@ -30,7 +32,7 @@ pub(crate) fn point(
     let Some(cost) = slot.passphrase().map(|slot| slot.cost) else { return Ok(()) };
     let point = |(remote, record): (Remote, Option<Record>)| {
         let mut record = record.unwrap_or_else(|| Record::new(&remote.name, &places.origin, document));
-        if record.receipt(slot.id()).is_some_and(|receipt| receipt.is_sound(&remote.store).unwrap_or(true)) {
+        if remote.has_sound_pointer(&record, slot.id()) {
             return Ok(());
         }
         remote.point(&mut record, &mut door(&remote, passphrase), (slot.id(), cost), key)
@@ -45,13 +47,13 @@ impl Unlocked<'_> {
         let Some((passphrase, opened)) = &self.way_in else { return Ok(()) };
         let Some(now) = self.volume.current() else { return Ok(()) };
         let slot = now.slots.iter().find(|slot| slot.passphrase() == Some(opened));
-        slot.map_or(Ok(()), |slot| point(&self.volume.places, &now, slot, passphrase, &self.key))
+        slot.map_or(Ok(()), |slot| point(&self.volume.places, &now.main, slot, passphrase, &self.key))
     }
 
     /// Takes the pointers and the record from a former store, or an old passphrase would live on there.
     pub(crate) fn release_remote(&self, url: &Url) -> Result<()> {
         let (places, stack_key) = (&self.volume.places, self.versions.stack_key(&self.key)?);
-        let now = self.volume.current().unwrap_or_else(|| self.versions.main.clone());
+        let now = self.volume.current().unwrap_or_else(|| self.versions.clone()).main;
         let mut names = Remote::search(url, &places.remotes.open(url, Purpose::Look)?, &stack_key)?;
         names.retain(|name| now.stack.layer(name).is_err());
         if names.is_empty() {
@@ -60,12 +62,12 @@ impl Unlocked<'_> {
         }
         let records: Vec<_> =
             places.remote_keepers(&now).into_iter().filter_map(|(_, record)| record).collect();
-        let is_stranded = |slot: &&Slot| records.iter().all(|record| record.receipt(slot.id()).is_none());
+        let is_stranded = |slot: &&Slot| records.iter().all(|record| record.receipts(slot.id()).is_empty());
         for name in names {
             let former = places.remote_at(&name, url, Purpose::Look)?;
             let record = former.read()?.filter(|_| places.keepers(&now).is_empty());
             let is_there =
-                |slot: &&Slot| record.as_ref().is_some_and(|record| record.receipt(slot.id()).is_some());
+                |slot: &&Slot| record.as_ref().is_some_and(|record| !record.receipts(slot.id()).is_empty());
             if let Some(slot) = now.slots.iter().filter(is_there).find(is_stranded) {
                 let message =
                     format!("{url} still leads to the volume, as the only way in for the slot {}", slot.id());
@@ -81,10 +83,10 @@ impl Unlocked<'_> {
 
 impl Volume {
     /// The newest volume file as it is now, once a key has vouched for the stack.
-    fn current(&self) -> Option<Document> {
+    pub(crate) fn current(&self) -> Option<Versions> {
         let (places, stack_key) = (&self.places, self.places.remotes.stack_key.get()?);
         let known = &self.editions().trusted(places, stack_key).ok()?.main;
-        Some(Editions::again(places, known).ok()?.trusted(places, stack_key).ok()?.main.clone())
+        Some(Editions::again(places, known).ok()?.trusted(places, stack_key).ok()?.clone())
     }
 
     /// What is amiss with the ways in by the volume's URLs, once it has been unlocked. None of it is a loss yet.
@@ -98,16 +100,16 @@ impl Volume {
                 }
             };
             let url = &remote.url;
-            let Some(record) = record.filter(|record| record.is_current(&record.origin, &now)) else {
+            let Some(record) = record.filter(|record| record.is_current(&record.origin, &now.main)) else {
                 return vec![format!(
                     "the volume file in {url} is out of date or damaged; a mount renews it"
                 )];
             };
             let notice = |slot: &Slot| {
-                let what = match record.receipt(slot.id()) {
-                    None => "has no pointer",
-                    Some(receipt) if receipt.is_sound(&remote.store).unwrap_or(true) => return None,
-                    Some(_) => "has lost a copy of the salt or of the pointer",
+                let what = match record.receipts(slot.id())[..] {
+                    [] => "has no pointer",
+                    _ if remote.has_sound_pointer(&record, slot.id()) => return None,
+                    _ => "has lost a copy of the salt or of the pointer",
                 };
                 Some(format!(
                     "{url} {what} for the slot {}; a mount with its passphrase mends that",
@@ -116,6 +118,6 @@ impl Volume {
             };
             now.slots.iter().filter(|slot| slot.passphrase().is_some()).filter_map(notice).collect()
         };
-        self.places.visit_all(&now).into_iter().flat_map(notices).collect()
+        self.places.visit_all(&now.main).into_iter().flat_map(notices).chain(now.record_notice()).collect()
     }
 }

@@ -87,7 +87,7 @@ impl Assembly {
         let (places, store) = (self.site.places(), stack.store(name)?);
         if let LayerKind::Objects { url } = &store.kind {
             places.remotes.admit(url)?;
-            return places.remote(name, url, Purpose::Use)?.create_tree();
+            return places.remote(name, url, Purpose::Use)?.create_tree(stack.layout(name, self.is_deniable()));
         }
         let folder = self.site.locks.take(&places.open(&places.address(store))?)?;
         self.site.mark(name)?.put(&folder)

@@ -1,28 +1,22 @@
 //! What a volume keeps in an object store beside its tree: a record with the volume file, and the pointers that lead
 //! there from passphrases.
-//!
-//! The record is two notes under a subkey of the stack key. Their numbers come from the ply's name, so that no two
-//! stores of a volume have an object's name in common.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use data_encoding::HEXLOWER;
 use plyfs_core::Errno;
+use plyfs_core::tree::optional;
 use plyfs_crypto::{Cost, Key};
-use plyfs_objects::door::{Door, Pointer, Receipt};
-use plyfs_objects::store::{Put, Url};
-use plyfs_objects::{Objects, Store, Vault};
-use sha2::{Digest, Sha256};
-use toml::Value;
+use plyfs_objects::door::{Door, Pointer};
+use plyfs_objects::store::{Area, Name, Put, Url, WHOLE};
+use plyfs_objects::{Layout, Objects, SIZES, Store};
+use rand::Rng;
 use zeroize::Zeroizing;
 
+use crate::copies::Versions;
 use crate::document::Document;
-use crate::fields::{Fields, hex, parse_table, table};
+use crate::record::{Listings, Notes, Record};
 use crate::{Error, Result};
-
-const RECORD: &str = "volume record";
-const MAX_POINTERS: usize = 1024;
 
 /// One `objects` ply, in its store.
 pub(crate) struct Remote {
@@ -32,73 +26,7 @@ pub(crate) struct Remote {
     /// That of its tree.
     pub(crate) key: Key,
     stack_key: Key,
-    vault: Vault,
-}
-
-#[derive(Clone)]
-pub(crate) struct Record {
-    pub(crate) serial: u32,
-    pub(crate) name: String,
-    /// Where the volume's own folder was last seen. Empty if it has none.
-    pub(crate) origin: PathBuf,
-    pub(crate) document: Document,
-    /// The pointers in this store, by the ids of their slots.
-    pub(crate) pointers: Vec<(String, Receipt)>,
-    /// Whether both copies hold it.
-    whole: bool,
-}
-
-impl Record {
-    pub(crate) fn new(name: &str, origin: &Path, document: &Document) -> Self {
-        let (name, origin, document) = (name.into(), origin.into(), document.clone());
-        Self { serial: 0, name, origin, document, pointers: Vec::new(), whole: false }
-    }
-
-    /// Whether saving `document` would change nothing.
-    pub(crate) fn is_current(&self, origin: &Path, document: &Document) -> bool {
-        let is_tidy = self.pointers.iter().all(|(id, _)| self.has_slot(id));
-        self.whole && is_tidy && self.origin == origin && self.document.revision >= document.revision
-    }
-
-    fn has_slot(&self, id: &str) -> bool {
-        self.document.slots.iter().any(|slot| slot.is_called(id))
-    }
-
-    pub(crate) fn receipt(&self, id: &str) -> Option<&Receipt> {
-        self.pointers.iter().find(|(slot, _)| slot == id).map(|(_, receipt)| receipt)
-    }
-
-    fn parse(body: &[u8], url: &Url) -> Result<Self> {
-        let malformed = || Error::damaged(format!("the volume's record in {url} is malformed"));
-        let (_, table) = parse_table(body).map_err(|_| malformed())?;
-        let fields = Fields::root(&table);
-        let text = |key| fields.text(key).map_err(|_| malformed());
-        let document = Document::parse(text("file")?.as_bytes(), url.to_string().as_ref())?;
-        let pointer = |fields: &Fields<'_>| {
-            let bytes = HEXLOWER.decode(fields.text("receipt").ok()?.as_bytes()).ok()?;
-            Some((fields.text("slot").ok()?.to_owned(), Receipt::from_bytes(&bytes)?))
-        };
-        let pointers = fields.children("pointer", MAX_POINTERS).map_err(|_| malformed())?;
-        Ok(Self {
-            serial: fields.number("serial").map_err(|_| malformed())?,
-            pointers: pointers.iter().filter_map(pointer).collect(),
-            ..Self::new(text("name")?, text("origin")?.as_ref(), &document)
-        })
-    }
-
-    fn text(&self) -> String {
-        let pointer = |(slot, receipt): &(String, Receipt)| {
-            Value::from(table([("slot", slot.as_str().into()), ("receipt", hex(&receipt.to_bytes()))]))
-        };
-        let fields = table([
-            ("serial", self.serial.into()),
-            ("name", self.name.as_str().into()),
-            ("origin", self.origin.to_string_lossy().as_ref().into()),
-            ("file", self.document.text().into()),
-            ("pointer", Value::Array(self.pointers.iter().map(pointer).collect())),
-        ]);
-        fields.to_string()
-    }
+    notes: Notes,
 }
 
 /// What a pointer holds: the key of its slot, the stack key, and the ply's name.
@@ -110,18 +38,22 @@ pub(crate) fn follow(pointer: &Pointer) -> Option<(Key, Key, &str)> {
 }
 
 impl Remote {
-    pub(crate) fn new(name: &str, url: &Url, store: Arc<dyn Store>, stack_key: &Key) -> Self {
-        let vault = Vault::new(store.clone(), &stack_key.subkey(RECORD));
-        let key = stack_key.subkey(&format!("objects ply {name}"));
-        Self { name: name.into(), url: url.clone(), store, key, stack_key: stack_key.clone(), vault }
+    pub(crate) fn new(name: &str, url: &Url, store: Arc<dyn Store>, stack_key: &Key, listed: &Listings) -> Self {
+        let (notes, key) = (Notes::new(name, url, &store, stack_key, listed), Self::tree_key(name, stack_key));
+        Self { name: name.into(), url: url.clone(), store, key, stack_key: stack_key.clone(), notes }
+    }
+
+    pub(crate) fn tree_key(name: &str, stack_key: &Key) -> Key {
+        stack_key.subkey(&format!("objects ply {name}"))
     }
 
     /// The names of the plies of a volume that have a record in a store. It takes a listing of the whole store.
     pub(crate) fn search(url: &Url, store: &Arc<dyn Store>, stack_key: &Key) -> Result<Vec<String>> {
-        let any = Self::new("", url, store.clone(), stack_key);
+        let notes = Notes::new("", url, store, stack_key, &Listings::default()).of_all_plies();
         let mut names = Vec::new();
-        for number in any.vault.note_numbers().map_err(|error| any.failed("list", &error))? {
-            names.extend(any.copy(number)?.map(|record| record.name).filter(|name| !names.contains(name)));
+        for (_, body) in notes.map_err(|error| Error::store("list", url, &error))? {
+            let record = body.map(|body| Record::parse(&body, url)).transpose()?;
+            names.extend(record.map(|record| record.name).filter(|name| !names.contains(name)));
         }
         Ok(names)
     }
@@ -130,29 +62,34 @@ impl Remote {
         Error::store(verb, &self.url, error)
     }
 
-    fn numbers(&self) -> [u64; 2] {
-        let hash: [u8; 32] = Sha256::digest(&self.name).into();
-        let number = u64::from_be_bytes(std::array::from_fn(|index| hash[index]));
-        [number & !1, number | 1]
+    /// The record, if any copy of one is whole.
+    pub(crate) fn read(&self) -> Result<Option<Record>> {
+        self.gather(false)
     }
 
-    fn copy(&self, number: u64) -> Result<Option<Record>> {
-        match self.vault.note(number) {
-            Ok(body) => body.map(|body| Record::parse(&body, &self.url)).transpose(),
-            Err(error) if error.is_damage() => Ok(None),
-            Err(error) => Err(self.failed("read", &error)),
+    /// The same, from a listing of the whole store. Devices that each wrote the first record after format 1 may have
+    /// chosen different areas.
+    pub(crate) fn read_everywhere(&self) -> Result<Option<Record>> {
+        self.gather(true)
+    }
+
+    /// The record, which is looked for everywhere if it does not know `pointer`.
+    pub(crate) fn read_for(&self, pointer: &Pointer) -> Result<Option<Record>> {
+        match self.read()? {
+            Some(record) if record.pointers.iter().all(|(_, known)| !known.is_for(pointer)) => self.read_everywhere(),
+            record => Ok(record),
         }
     }
 
-    /// The newer copy of the record, if either is whole.
-    pub(crate) fn read(&self) -> Result<Option<Record>> {
-        let [first, second] = self.numbers();
-        Ok(match (self.copy(first)?, self.copy(second)?) {
-            (Some(first), Some(second)) if first.serial == second.serial => {
-                Some(Record { whole: true, ..first })
+    fn gather(&self, everywhere: bool) -> Result<Option<Record>> {
+        let mut notes = Vec::new();
+        for (place, body) in self.notes.read(everywhere).map_err(|error| self.failed("read", &error))? {
+            let record = body.map(|body| Record::parse(&body, &self.url)).transpose()?;
+            if record.as_ref().is_none_or(|record| record.name == self.name) {
+                notes.push((place, record));
             }
-            (first, second) => first.into_iter().chain(second).max_by_key(|record| record.serial),
-        })
+        }
+        Ok(Record::fold(notes, self.notes.first))
     }
 
     pub(crate) fn has_tree(&self) -> Result<bool> {
@@ -162,48 +99,59 @@ impl Remote {
         }
     }
 
-    pub(crate) fn create_tree(&self) -> Result<()> {
-        Objects::create(self.store.clone(), &self.key).map_err(|error| self.failed("write to", &error))
+    pub(crate) fn create_tree(&self, layout: Layout) -> Result<()> {
+        Objects::create(self.store.clone(), &self.key, layout).map_err(|error| self.failed("write to", &error))
     }
 
+    /// Makes `record` the only one in the store. If a stored one says the same, it only deletes the others.
     pub(crate) fn write(&self, record: &mut Record) -> Result<()> {
-        record.serial = record.serial.saturating_add(1);
-        let text = record.text();
-        let put = |number| self.vault.put_note(number, text.as_bytes(), Put::Replace);
-        self.numbers().into_iter().try_for_each(put).map_err(|error| self.failed("write to", &error))?;
-        record.whole = true;
+        let area = record.stored.area.unwrap_or(if record.is_deniable() { Area::Flat } else { Area::Log });
+        let put = |text: &str| {
+            self.notes.put(area, text.as_bytes()).map_err(|error| self.failed("write to", &error))
+        };
+        let kept = match record.stored_at().filter(|_| record.stored.area.is_some()) {
+            Some(kept) => kept,
+            None => record.store(put)?,
+        };
+        self.notes.remember(record.stored.notes.clone());
+        let failed = |error| self.failed("delete from", &error);
+        record.stored.dead.drain(..).try_for_each(|dead| dead.withdraw(&*self.store)).map_err(failed)?;
+        let mut old = record.stored.notes.iter().filter(|note| !note.is_copy_of(kept));
+        old.try_for_each(|&note| self.notes.delete(&*self.store, note)).map_err(failed)?;
+        record.stored.notes.retain(|note| note.is_copy_of(kept));
+        self.notes.remember(record.stored.notes.clone());
         Ok(())
     }
 
-    /// Stores `document`, unless a newer one is there, and then deletes the pointers of the slots that are gone.
-    pub(crate) fn save(&self, origin: &Path, document: &Document) -> Result<()> {
-        let new = Record::new(&self.name, origin, document);
-        let mut record = match self.read()? {
-            Some(old) if old.document.revision > document.revision => old,
-            Some(old) => Record { serial: old.serial, pointers: old.pointers, ..new },
-            None => new,
-        };
-        self.write(&mut record)?;
-        let (live, mut dead): (Vec<_>, _) =
-            record.pointers.iter().cloned().partition(|(id, _)| record.has_slot(id));
-        if dead.is_empty() {
-            return Ok(());
-        }
-        dead.retain(|(_, receipt)| live.iter().all(|(_, shared)| shared != receipt));
-        self.withdraw(&dead)?;
-        self.write(&mut Record { pointers: live, ..record })
-    }
-
-    fn withdraw(&self, pointers: &[(String, Receipt)]) -> Result<()> {
-        (pointers.iter().try_for_each(|(_, receipt)| receipt.withdraw(&*self.store)))
-            .map_err(|error| self.failed("delete from", &error))
+    /// Has the record [adopt](Record::adopt) `document`, and deletes the pointers of the slots that are gone.
+    pub(crate) fn save(&self, origin: &Path, document: &Document, base: Option<&Versions>) -> Result<()> {
+        let mut record = self.read()?.unwrap_or_else(|| Record::new(&self.name, origin, document));
+        record.origin = origin.into();
+        record.adopt(document, base);
+        self.write(&mut record)
     }
 
     /// Takes away every way into the volume. The tree stays, as so much chaff.
     pub(crate) fn release(&self) -> Result<()> {
-        self.read()?.map_or(Ok(()), |record| self.withdraw(&record.pointers))?;
-        let delete = |number| self.store.delete(&self.vault.note_name(number));
-        self.numbers().into_iter().try_for_each(delete).map_err(|error| self.failed("delete from", &error))
+        let Some(Record { pointers, stored, .. }) = self.read_everywhere()? else { return Ok(()) };
+        let mut receipts = pointers.iter().map(|(_, receipt)| receipt).chain(&stored.dead);
+        (receipts.try_for_each(|receipt| receipt.withdraw(&*self.store)))
+            .and_then(|()| stored.notes.iter().try_for_each(|&note| self.notes.delete(&*self.store, note)))
+            .map_err(|error| self.failed("delete from", &error))
+    }
+
+    /// Whether an object that is put here fails to show in `other`, which is then another store.
+    pub(crate) fn is_apart_from(&self, other: &Self) -> Result<bool> {
+        let (name, mut probe) = (Name(rand::random(), Area::Flat), vec![0; SIZES[0]]);
+        rand::rng().fill_bytes(&mut probe);
+        self.store.put(&name, &probe, Put::New).map_err(|error| self.failed("write to", &error))?;
+        let is_apart = optional(other.store.get(&name, WHOLE)).is_ok_and(|found| found.is_none());
+        self.store.delete(&name).map(|()| is_apart).map_err(|error| self.failed("delete from", &error))
+    }
+
+    /// Whether the slot `id` has a pointer of which every copy is whole. A store that does not answer is believed.
+    pub(crate) fn has_sound_pointer(&self, record: &Record, id: &str) -> bool {
+        record.receipts(id).iter().any(|receipt| receipt.is_sound(&self.store).unwrap_or(true))
     }
 
     /// Fails if the passphrase leads to another volume. Says how its pointer is to be put.
@@ -244,16 +192,10 @@ impl Remote {
         earlier.last().map_or(Ok(()), |receipt| receipt.mend_salt(&self.store)).map_err(failed)?;
         let how = self
             .refuse_taken(door)
-            .map(|how| if record.receipt(id).is_some() { Put::Replace } else { how })?;
+            .map(|how| if record.receipts(id).is_empty() { how } else { Put::Replace })?;
         let body = Zeroizing::new([key.expose(), self.stack_key.expose(), self.name.as_bytes()].concat());
         let receipt = door.point(cost, &body, how, &earlier).map_err(failed)?;
-        // One that lay under another salt has another name.
-        let old: Vec<_> = record.pointers.extract_if(.., |(slot, _)| slot == id).collect();
-        // Slots with one passphrase share a pointer, which must last as long as any of them.
-        for (_, shared) in record.pointers.iter_mut().filter(|(_, known)| known.has_name_of(&receipt)) {
-            *shared = receipt;
-        }
-        record.pointers.push((id.into(), receipt));
-        self.write(record).and_then(|()| self.withdraw(&old))
+        record.set_pointer(id, receipt);
+        self.write(record)
     }
 }

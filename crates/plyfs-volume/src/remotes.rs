@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use plyfs_crypto::Key;
+use plyfs_objects::Store;
 use plyfs_objects::store::{Settings, Url, check_faithful};
-use plyfs_objects::{Objects, Store};
 
 use crate::document::Document;
 use crate::places::Places;
-use crate::remote::{Record, Remote};
+use crate::record::{Listings, Record};
+use crate::remote::Remote;
 use crate::vacancy::refuse_strangers;
 use crate::watched_store::WatchedStore;
 use crate::{Error, ErrorKind, Result};
@@ -44,6 +45,7 @@ pub(crate) enum Purpose {
 pub(crate) struct Remotes {
     /// Unset until a key has vouched for the stack.
     pub(crate) stack_key: OnceLock<Key>,
+    pub(crate) listed: Listings,
     open: Mutex<BTreeMap<(String, bool), Arc<dyn Store>>>,
     away: Mutex<BTreeMap<String, (Instant, Error)>>,
     expendable: Mutex<BTreeMap<String, Arc<AtomicBool>>>,
@@ -110,7 +112,7 @@ impl Places {
 
     pub(crate) fn remote_at(&self, name: &str, url: &Url, purpose: Purpose) -> Result<Remote> {
         let stack_key = self.remotes.stack_key.get().ok_or_else(|| needs_key(url))?;
-        Ok(Remote::new(name, url, self.remotes.open(url, purpose)?, stack_key))
+        Ok(Remote::new(name, url, self.remotes.open(url, purpose)?, stack_key, &self.remotes.listed))
     }
 
     /// The same, with its record unless that is lost, if it answers and holds the volume.
@@ -159,22 +161,6 @@ impl Places {
         self.visit_all(document).into_iter().flatten().collect()
     }
 
-    /// Fails if the store that the user named has a writer. Opening would too, but could not say which process.
-    pub(crate) fn refuse_leased(&self) -> Result<()> {
-        let (Some(url), Some(name), Some(_)) = (&self.url, &self.own, self.remotes.stack_key.get()) else {
-            return Ok(());
-        };
-        let remote = self.remote_at(name, url, Purpose::Use)?;
-        match Objects::holder(remote.store, &remote.key) {
-            Ok(Some(holder)) if holder.local => Err(Error::new(
-                ErrorKind::InUse { process: Some(holder.process) },
-                format!("{url} is in use by process {} on {}", holder.process, holder.host),
-                "let that process finish, or mount the volume with --read-only",
-            )),
-            _ => Ok(()),
-        }
-    }
-
     /// As for a folder. Two URLs may name one store, which shows when a change by one appears at the other.
     pub(crate) fn refuse_remote_copy(&self, document: &Document) -> Result<()> {
         let own = document.stack.urls().find(|(name, _)| self.own.as_deref() == Some(name));
@@ -183,9 +169,12 @@ impl Places {
         if *named == declared || document.stack.top().stores().len() == 1 {
             return Ok(());
         }
-        let serial = || Some(self.remote_at(name, &declared, Purpose::Look).ok()?.read().ok()??.serial);
-        let Some(before) = serial() else { return Ok(()) };
-        self.remote_at(name, named, Purpose::Use)?.save(&self.origin, document)?;
-        if serial() == Some(before) { Err(self.is_copy(name, declared)) } else { Ok(()) }
+        let has_record = |remote: &Remote| remote.read().is_ok_and(|record| record.is_some());
+        match self.remote_at(name, &declared, Purpose::Look).ok().filter(has_record) {
+            Some(store) if self.remote_at(name, named, Purpose::Look)?.is_apart_from(&store)? => {
+                Err(self.is_copy(name, declared))
+            }
+            _ => Ok(()),
+        }
     }
 }

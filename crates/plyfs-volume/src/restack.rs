@@ -6,9 +6,11 @@
 
 use std::path::Path;
 
+use plyfs_crypto::Cipher;
 use toml::{Table, Value};
 
 use crate::fields::{Fields, table};
+use crate::layout::with_cipher;
 use crate::stack_file::store_table;
 use crate::{Error, Layer, LayerKind, Result, Stack};
 
@@ -144,13 +146,13 @@ impl Stack {
     /// With the store `name` at another path or URL.
     pub(crate) fn with_address(&self, name: &str, address: &Path) -> Result<Self> {
         let mut plies = self.table.clone();
-        plies.insert(name.into(), store_table(address)?.into());
+        plies.insert(name.into(), with_cipher(store_table(address)?, self.objects_cipher(name).unwrap_or(Cipher::standard())).into());
         checked(&plies)
     }
 
     /// Completes `plies` with the store `name`, which is to be given what `model` is.
     fn with_store(&self, mut plies: Table, model: &str, name: &str, path: &Path) -> Result<Self> {
-        plies.insert(name.into(), store_table(path)?.into());
+        plies.insert(name.into(), with_cipher(store_table(path)?, self.cipher_like(model)).into());
         let stack = checked(&plies)?;
         let sees_plain = |stack: &Self, name: &str| {
             stack

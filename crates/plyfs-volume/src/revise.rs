@@ -44,7 +44,7 @@ impl Unlocked<'_> {
         change: impl FnOnce(&mut Document) -> Result<()>,
     ) -> Result<Document> {
         now.check(&self.volume.places, None)?;
-        let mut document = now.merged(self.fingerprint(), None);
+        let mut document = now.merged(&self.key, None);
         change(&mut document).map(|()| document)
     }
 }

@@ -156,7 +156,7 @@ impl Unlocked<'_> {
                 let message = format!("the passphrase of {} was changed meanwhile", volume.path().display());
                 return Err(Error::refused(message, "try again, with the current passphrase"));
             }
-            let mut document = now.merged(fingerprint, disputed);
+            let mut document = now.merged(key, disputed);
             document.slots.retain(|slot| !slot.passphrase().is_some_and(|slot| old.contains(&slot)));
             document.slots.insert(0, new);
             Ok(document)

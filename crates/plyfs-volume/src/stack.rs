@@ -13,6 +13,7 @@ use plyfs_plies::group::MEMBERS_MAX;
 use toml::{Table, Value};
 
 use crate::fields::{Fault, Fields, assignments, encode, quoted, table};
+use crate::layout::with_cipher;
 
 pub(crate) const MAX_PLIES: usize = 256;
 const MAX_DEPTH: usize = 16;
@@ -124,7 +125,10 @@ impl LayerKind {
                 Ok((Self::Folder { path: path.into() }, 0..=0))
             }
             "objects" => {
-                ply.only(&["kind", "url"])?;
+                ply.only(&["kind", "url", "cipher"])?;
+                let is_fit = |name: &Value| Cipher::named(name.as_str()?).filter(|it| !it.deterministic);
+                (ply.optional("cipher", "aes-256-gcm or chacha20-poly1305", is_fit))
+                    .map_err(|fault| ply.unknown("cipher", fault.message))?;
                 let url = ply.get("url", "the URL of a store, such as s3://BUCKET/PREFIX", |url| {
                     Url::parse(url.as_str()?)
                 })?;
@@ -198,7 +202,12 @@ impl Stack {
 
     /// The usual stack of a volume that is made by its URL: one `objects` ply.
     pub fn objects(url: &Url) -> Self {
-        let store = table([("kind", "objects".into()), ("url", url.to_string().into())]);
+        Self::objects_with(Cipher::standard(), url)
+    }
+
+    /// The same, with that cipher. An object store cannot have a deterministic one, and then gets the usual one.
+    pub fn objects_with(cipher: &Cipher, url: &Url) -> Self {
+        let store = with_cipher(table([("kind", "objects".into()), ("url", url.to_string().into())]), cipher);
         Self::read(&Fields::root(&table([(Self::LONE_STORE, store.into())])))
             .expect("a URL parses as it is shown")
     }

@@ -12,6 +12,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::document::MAX_SIZE;
 use crate::fields::{Fault, Fields, folded, parse_table, table};
+use crate::layout::with_cipher;
 use crate::{Error, LayerKind, Result, Stack, parse_url};
 
 /// How a short form spreads the files over its stores.
@@ -62,7 +63,7 @@ impl Stack {
             table([("kind", "encrypt".into()), ("over", name.into()), ("cipher", cipher.name.into())]);
         let mut plies = table([("secret", secret.into()), (name, group.into())]);
         for (name, path) in names.into_iter().zip(stores) {
-            plies.insert(name, store_table(path)?.into());
+            plies.insert(name, with_cipher(store_table(path)?, cipher).into());
         }
         if spread != Spread::Split && stores.iter().all(|store| Url::parse(store).is_some()) {
             plies.retain(|name, _| name != "secret");

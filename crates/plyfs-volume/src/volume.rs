@@ -138,7 +138,10 @@ impl Volume {
     /// What the user should know of the volume file as it is now: that it has conflict copies, or has been
     /// lost, spoilt or replaced. The lines quote paths, so escape them for a terminal.
     pub fn notices(&self) -> Vec<String> {
-        copies::notices(&self.places, &self.versions().main)
+        let mut notices = copies::notices(&self.places, &self.versions().main);
+        // The store is asked again only if it had a conflict, which may have been settled since.
+        notices.extend(self.versions().record_notice().and_then(|_| self.current()?.record_notice()));
+        notices
     }
 
     /// Fails, with no secret, if conflict copies would make [`Unlocked::change_passphrase`] fail.
@@ -173,7 +176,8 @@ impl Volume {
         }
         // Only now may the object stores be asked, and the volume file may have been changed by way of one.
         let now = Editions::again(&self.places, known)?;
-        if now.trusted(&self.places, stack_key)?.main.revision <= known.revision {
+        let age = |versions: &Versions| (versions.main.revision, versions.copies.len());
+        if age(now.trusted(&self.places, stack_key)?) <= age(unlocked.versions) {
             return Ok(unlocked);
         }
         self.newer.get_or_init(|| now);

@@ -11,7 +11,7 @@ use plyfs_volume::parse_url;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
 
-use crate::control::Client;
+use crate::control::{Client, PATIENCE, Reply, Request};
 use crate::deadline::briefly;
 use crate::failure::{Context, Failure, Result};
 use crate::folders::resolve;
@@ -153,6 +153,21 @@ impl Mounted {
     /// A connection to its daemon, if that lives and answers.
     pub fn client(&self) -> Option<Client> {
         Client::connect(&self.device, self.owner).ok().flatten()
+    }
+
+    /// Has its daemon do what is needed to `verb`, and waits for that. A refusal is an error.
+    pub fn ask(&self, request: &Request, verb: &str) -> Result<Reply> {
+        let mut client = self.client().ok_or_else(|| self.in_the_way(verb))?;
+        match client.ask(request, None).or_fail(format_args!("cannot {verb}"), "run `plyfs status`")? {
+            Reply::Refused { message, hint } => Err(Failure::new(message, hint)),
+            reply => Ok(reply),
+        }
+    }
+
+    /// Whether its daemon answers, and serves the volume with this id.
+    pub fn serves(&self, id: &str) -> bool {
+        let reply = self.client().map(|mut client| client.ask(&Request::Status, Some(PATIENCE)));
+        matches!(reply, Some(Ok(Reply::Status(live))) if live.id == id)
     }
 
     /// Refuses what cannot be done while this mount exists.

@@ -10,6 +10,7 @@ use plyfs_volume::{
     Access, Assembly, Claim, Entrance, ErrorKind, Sharing, Store, Unlocked, Volume, parse_url,
 };
 
+use crate::commands::deniable;
 use crate::failure::{Context, Failure, Result};
 use crate::mounts::{self, Mounted, State};
 use crate::output::{note, quoted, tell};
@@ -119,6 +120,7 @@ impl Opening {
             tell("warning", &format!("the key {key} is missing, so the files under it are left out"));
         }
         warn_of_stores(&ply);
+        tell_of_migration(&volume, &ply);
         Ok((volume, ply))
     }
 }
@@ -126,6 +128,14 @@ impl Opening {
 /// Says if the volume is degraded, and what else is amiss with its stores.
 pub fn warn_of_stores(ply: &Assembly) {
     PlyReport::of(ply).warn();
+}
+
+/// Says which kind the volume is, if opening it has changed its format.
+pub fn tell_of_migration(volume: &Volume, ply: &Assembly) {
+    if ply.has_migrated() {
+        note("the volume now has format 2, which several devices can use at once, and plyfs 0.1.0 cannot open");
+        note(format!("it is {}", deniable::describe(ply.is_deniable(), "", volume.path())));
+    }
 }
 
 /// The volume can be used without them.
@@ -145,7 +155,8 @@ pub fn reach(path: &Path, secret: &SecretArgs) -> Result<Volume> {
 
 /// Says what is amiss with the copies of the volume file after a change to it.
 pub fn review(volume: &Volume) {
-    volume.notices().iter().chain(&volume.url_notices()).for_each(note);
+    let notices = volume.notices();
+    notices.iter().chain(volume.url_notices().iter().filter(|it| !notices.contains(it))).for_each(note);
 }
 
 /// The same as [`reach`], for a folder alone. A mount on that very folder hides it, but its daemon can hand the

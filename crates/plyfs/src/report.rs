@@ -70,6 +70,37 @@ pub struct ObjectsReport {
     pub trouble: Option<String>,
 }
 
+/// A line of `device list`.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct DeviceReport {
+    pub id: String,
+    pub name: String,
+    /// In seconds since 1970.
+    pub last_seen: i64,
+    pub mounted: bool,
+    pub counted: bool,
+    pub this_device: bool,
+}
+
+impl DeviceReport {
+    /// All the devices of a volume, or the one that this forgets.
+    pub fn of(assembly: &Assembly, forget: Option<&str>) -> plyfs_volume::Result<Vec<Self>> {
+        let devices = match forget {
+            Some(device) => vec![assembly.forget_device(device)?],
+            None => assembly.devices()?,
+        };
+        let report = |device: plyfs_volume::Device| Self {
+            id: device.id,
+            name: device.name,
+            last_seen: device.last_seen,
+            mounted: device.is_mounted,
+            counted: device.is_counted,
+            this_device: device.is_this,
+        };
+        Ok(devices.into_iter().map(report).collect())
+    }
+}
+
 /// Why a ply is not current.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct LagReport {
@@ -231,6 +262,7 @@ impl PlyReport {
             _ => None,
         }
         .unzip();
+        let cipher = cipher.or_else(|| Some(assembly.stack().objects_cipher(&layer.name)?.name.to_owned()));
         let store = stores.iter().find(|store| store.name() == layer.name).map(|store| {
             let (path, health) = (store.path().display().to_string(), store.health());
             StoreReport {

@@ -31,8 +31,9 @@ impl Place {
             0 => (own, Stack::encrypted(Cipher::standard())),
             1 => (own, Stack::spread(Cipher::standard(), Spread::Erasure(1), &[a, b, c]).unwrap()),
             _ => {
+                // Deniable, or it would leave its state in the real home folder.
                 let url = PathBuf::from(format!("packed:{}", own.display()));
-                (url.clone(), Stack::objects(&parse_url(&url).unwrap().unwrap()))
+                (url.clone(), Stack::objects(&parse_url(&url).unwrap().unwrap()).deniable())
             }
         };
         NewVolume::begin(&volume, stack).unwrap().create(&secret(), Cost::CHEAP).unwrap();

@@ -77,6 +77,7 @@ impl Site {
         };
         if let Some(key) = key {
             site.unlock(document.stack_key(key)?);
+            site.locks.take_objects(&document.stack)?;
         }
         Ok(Arc::new(site))
     }
@@ -224,8 +225,10 @@ impl Site {
                 return Err(Error::refused(message, "unmount the volume, and run this again"));
             }
             now.check(places, None)?;
-            Ok(now.merged(stack_key.fingerprint(), None).restacked(stack, stack_key))
+            Ok(now.merged(stack_key, None).with_plies(stack, places, stack_key))
         })?;
+        // The stack is written, and a group refuses a second writer by itself.
+        let _ = self.locks.take_objects(stack);
         self.note_use(|_| ());
         self.tend();
         Ok(())

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use plyfs_plies::folder::is_sequential;
 use plyfs_plies::group::MEMBERS_MAX;
-use plyfs_volume::{CIPHERS, Cipher, Exposure, LayerKind, NewVolume, Spread, Stack, Url, parse_url};
+use plyfs_volume::{CIPHERS, Cipher, Deniability, Exposure, LayerKind, NewVolume, Spread, Stack, Url, parse_url};
 
 use crate::failure::{Failure, Result, USAGE};
 use crate::folders::Made;
@@ -68,6 +68,9 @@ pub struct Init {
     /// Accept a folder that holds plain files, which stay visible until `plyfs adopt` encrypts them
     #[arg(long)]
     transparent: bool,
+    /// Leave nothing of the volume on the local disk: no cache, no spool for offline work, and no memory of its state
+    #[arg(long)]
+    deniable: bool,
     #[command(flatten)]
     secret: SecretArgs,
     #[command(flatten)]
@@ -100,6 +103,10 @@ impl Init {
                 let message = format!("the kernel encrypts only folders, and {url} is none");
                 return Err(Failure::usage(message, "leave out --engine"));
             }
+            if self.deniable {
+                let message = "a folder that the kernel encrypts is on the local disk, so it cannot be deniable";
+                return Err(Failure::usage(message, "leave out --deniable, or --engine"));
+            }
             if shaped
                 || self.transparent
                 || self.stack.is_some()
@@ -115,6 +122,7 @@ impl Init {
             return Err(Failure::usage("--key-of is for the kernel engine", "give `--engine kernel`"));
         }
         let stack = if self.transparent { stack.transparent()? } else { stack };
+        let stack = if self.deniable { stack.deniable() } else { stack };
         // With a URL as VOLUME, a relative path is refused below.
         let start = if url.is_some() { Path::new("") } else { &self.volume };
         stack.check_paths(start)?;
@@ -140,6 +148,9 @@ impl Init {
                 "plain files stay plain until `plyfs adopt`, and whoever can write to the store can add more",
             );
         }
+        if stack.has_objects() || self.deniable {
+            tell_kind(volume.deniability(), &self.volume);
+        }
         let passphrase = self.secret.choose()?;
         volume.check(&passphrase)?;
         show_recovery_key(&volume.recovery_key(), || volume.create(&passphrase, self.kdf.cost()))?;
@@ -158,13 +169,13 @@ impl Init {
             (Some(file), _) => Stack::from_file(file)?,
             (_, Some((spread, folders))) => Stack::spread(self.cipher, spread, folders)
                 .map_err(|error| Failure { status: USAGE, ..error.into() })?,
-            _ => url.map_or_else(|| Stack::encrypted(self.cipher), Stack::objects),
+            _ => url.map_or_else(|| Stack::encrypted(self.cipher), |url| Stack::objects_with(self.cipher, url)),
         };
         if !matches!(stack.top().kind, LayerKind::Encrypt { .. })
             && self.stack.is_none()
-            && (self.transparent || self.cipher.name != Cipher::standard().name)
+            && (self.transparent || self.cipher.deterministic)
         {
-            let message = "an object store encrypts by itself, so --cipher and --transparent do not apply";
+            let message = "an object store encrypts by itself, so --cipher deterministic and --transparent do not apply";
             return Err(Failure::usage(message, "leave them out, or put an encrypt ply on top with --stack"));
         }
         Ok(stack)
@@ -174,6 +185,15 @@ impl Init {
 /// A lone store's name is `store`, which says nothing.
 fn called(name: &str, place: impl Display) -> String {
     if name == "store" { format!("the store at {place}") } else { format!("the store `{name}` at {place}") }
+}
+
+fn tell_kind(deniability: Option<Deniability>, volume: &Path) {
+    let why = match deniability {
+        Some(Deniability::Pictures) => ", since a store holds pictures",
+        Some(Deniability::SharedStore) => ", since a store holds objects already",
+        _ => "",
+    };
+    note(format!("the new volume is {}", super::deniable::describe(deniability.is_some(), why, volume)));
 }
 
 fn recommend_packed(folder: &Path) {

@@ -5,6 +5,8 @@ mod cat;
 mod chaff;
 mod chain;
 mod check;
+pub mod deniable;
+mod device;
 mod export;
 mod generate;
 mod import;
@@ -61,6 +63,11 @@ pub enum Command {
     /// Mirror a volume; move, rebuild, drop or settle its stores
     #[command(subcommand)]
     Store(store::Store),
+    /// Show the devices that write to a volume, or forget one
+    #[command(subcommand)]
+    Device(device::Device),
+    /// Show or change whether a volume leaves nothing on the local disk
+    Deniable(deniable::Deniable),
     /// Add objects that belong to no volume to an object store
     Chaff(chaff::Chaff),
     /// Make keys, and change those of a mount
@@ -109,6 +116,8 @@ impl Command {
             Self::Import(command) => command.run(),
             Self::Adopt(command) => command.run(),
             Self::Store(command) => command.run(),
+            Self::Device(command) => command.run(),
+            Self::Deniable(command) => command.run(),
             Self::Chaff(command) => command.run(),
             Self::Key(command) => command.run(),
             Self::Chain(command) => command.run(),

@@ -157,12 +157,13 @@ impl MountReport {
 
 fn describe(ply: &PlyReport) -> String {
     let mut facts = vec![ply.kind.clone()];
-    facts.extend(ply.cipher.clone());
+    facts.extend(ply.cipher.clone().filter(|_| ply.store.is_none()));
     facts.extend((ply.names == Some(false)).then(|| "plain names".into()));
     facts.extend(ply.parity.map(|parity| format!("parity {parity}")));
     if let Some(store) = &ply.store {
         let room = format!("{} free of {}", size(store.available_bytes), size(store.total_bytes));
         facts.extend([store.path.clone(), store.health.clone()]);
+        facts.extend(ply.cipher.clone());
         if let Some(objects) = &store.objects {
             facts.push(format!("commit {}", objects.commit));
             facts.push(format!("{} stored ({} live)", size(objects.stored_bytes), size(objects.live_bytes)));

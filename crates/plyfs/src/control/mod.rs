@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::channel::{Channel, listen};
 pub use self::client::{Client, is_closing};
-use crate::report::{Live, PlyStats};
+use crate::report::{DeviceReport, Live, PlyStats};
 
 /// Stands for the device in the name of a daemon that has been unmounted, and is storing the last of its files.
 pub const CLOSING: &str = "closing";
@@ -49,6 +49,14 @@ pub enum Request {
     Key(KeyRequest),
     /// Answered by `Check` until the check has ended, or by `Refused`. Hanging up stops the check.
     Check(check::Scope),
+    /// Changes the setting, if one is given. Answered by `Deniable` or `Refused`.
+    Deniable {
+        setting: Option<bool>,
+    },
+    /// Forgets the device with that id or name, if one is given. Answered by `Devices` or `Refused`.
+    Devices {
+        forget: Option<String>,
+    },
 }
 
 /// Keys are named by their fingerprints, and paths start at the top of the volume.
@@ -127,6 +135,15 @@ pub enum Reply {
         keys: Vec<String>,
     },
     Check(check::Event),
+    Deniable {
+        is_deniable: bool,
+        /// The stores that have commits under `log/`.
+        logs: Vec<String>,
+    },
+    /// All, or the one that was forgotten.
+    Devices {
+        devices: Vec<DeviceReport>,
+    },
     Refused {
         message: String,
         hint: String,

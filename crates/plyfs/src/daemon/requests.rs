@@ -15,7 +15,7 @@ use super::check::Checks;
 use super::ring::Ring;
 use crate::control::{Channel, Reply, Request};
 use crate::progress::TICK;
-use crate::report::{DamageReport, Live, PlyReport, PlyStats};
+use crate::report::{DamageReport, DeviceReport, Live, PlyReport, PlyStats};
 
 pub struct Shared {
     pub volume: Volume,
@@ -72,6 +72,9 @@ impl Shared {
                     self.ring.answer(&self.ply, request, &mut channel)?
                 }
                 Ok(Request::Check(scope)) => self.check(scope, &mut channel)?,
+                Ok(Request::Deniable { setting }) => self.deniable(setting).unwrap_or_else(refusal),
+                Ok(Request::Devices { forget }) => DeviceReport::of(&self.ply, forget.as_deref())
+                    .map_or_else(refusal, |devices| Reply::Devices { devices }),
                 Ok(Request::Watch) => return self.add_watcher(channel),
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     Reply::Failed { message: "the daemon does not know this request; mount again".into() }
@@ -98,6 +101,12 @@ impl Shared {
         verdict(&self.ply.settle())
     }
 
+    fn deniable(&self, setting: Option<bool>) -> plyfs_volume::Result<Reply> {
+        let traces = setting.map(|setting| self.ply.set_deniable(setting)).transpose()?.unwrap_or_default();
+        let logs = traces.logs.iter().map(ToString::to_string).collect();
+        Ok(Reply::Deniable { is_deniable: self.ply.is_deniable(), logs })
+    }
+
     fn change(&self, change: &Change, channel: &mut Channel) -> io::Result<Reply> {
         let progress = || {
             let copied = self.ply.copied();
@@ -113,7 +122,7 @@ impl Shared {
             Ok(dropped) => {
                 Reply::Changed { dropped: dropped.iter().map(|path| path.display().to_string()).collect() }
             }
-            Err(error) => Reply::Refused { message: error.to_string(), hint: error.hint().into() },
+            Err(error) => refusal(error),
         })
     }
 
@@ -182,6 +191,10 @@ impl Watch {
     fn tell(&mut self, reply: &Reply) {
         self.watchers.retain_mut(|watcher| watcher.send(reply, None).is_ok());
     }
+}
+
+fn refusal(error: plyfs_volume::Error) -> Reply {
+    Reply::Refused { message: error.to_string(), hint: error.hint().into() }
 }
 
 fn verdict(outcome: &Result<(), impl ToString>) -> Reply {

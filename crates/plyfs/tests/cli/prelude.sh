@@ -70,7 +70,7 @@ warns() {
 }
 
 # elsewhere COMMAND...: runs it as another device.
-elsewhere() { XDG_STATE_HOME=$SANDBOX/other-state "$@"; }
+elsewhere() { XDG_STATE_HOME=$SANDBOX/other-state XDG_CACHE_HOME=$SANDBOX/other-cache "$@"; }
 
 # session SCRIPT [FLAG...]: mounts `vault` on `mnt`, runs the script there, and unmounts.
 session() { ply mount vault mnt "${@:2}"; (cd mnt && eval "$1"); "$PLYFS" unmount mnt; }
@@ -88,7 +88,13 @@ by() { "$PLYFS" "${@:2}" --passphrase-file "$1"; }
 mtimes() { (cd "$1" && find . -mindepth 1 -printf '%p %T@\n' | sort); }
 
 # objects FOLDER: the names of the objects there, and the sums of their bytes.
-objects() { (cd "$1" && cksum -- *); }
+objects() { (cd "$1" && find . -type f -printf '%P\0' | sort -z | xargs -0r cksum --); }
+
+# added FOLDER BEFORE: the paths in it of the objects that are not as in that output of `objects`.
+added() { objects "$1" | { grep -vxFf <(echo "$2") || true; } | cut -d' ' -f3; }
+
+# traces: the files that this device keeps.
+traces() { find "$SANDBOX/state" "$SANDBOX/cache" -type f 2> /dev/null || true; }
 
 # daemon_of DIR: the process id of a mount's daemon.
 daemon_of() { { "$PLYFS" status "$1" --json || equal $? 4; } | sed -n 's/.*"pid": \([0-9]*\).*/\1/p'; }

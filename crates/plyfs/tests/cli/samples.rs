@@ -52,6 +52,36 @@ fn every_sample_is_whole_and_can_be_changed() {
     }
 }
 
+#[test]
+fn released_object_stores_migrate_with_no_pack_rewritten() {
+    for name in ["packed", "packed-killed", "album", "mirror-objects"] {
+        with_sample(
+            &releases()[0].join(format!("{name}.tar.gz")),
+            r#"
+            store=$(dirname "$(find . -regextype egrep -regex '.*/[0-9a-f]{64}(\.png)?' | sort | sed -n 1p)")
+            # The objects without which the tree can be listed, but not all files can be read.
+            packs() {
+                for name in $(objects "$store" | cut -d' ' -f3); do
+                    rm -rf trial; mkdir trial; cp -a --parents vault "$store" recovery-key trial; rm "trial/$store/$name"
+                    (cd trial; export XDG_STATE_HOME=$PWD/state XDG_CACHE_HOME=$PWD/cache
+                     by recovery-key ls "$volume" && ! by recovery-key export "$volume" out --keep-privileges) &> /dev/null &&
+                        cksum "$store/$name" || true
+                done
+            }
+            before=$(objects "$store"); packs=$(packs); test -n "$packs"
+            by passphrase export "$volume" read --keep-privileges; intact read; equal "$(objects "$store")" "$before"
+            by passphrase mount "$volume" mnt --allow-other 2> said; healthy; "$PLYFS" unmount mnt
+            grep 'plyfs deniable' said; equal "$(packs)" "$packs"
+            elsewhere by passphrase export "$volume" out --keep-privileges; intact out
+            says ' 0 damaged, 0 repaired' by passphrase check "$volume"
+            by passphrase mount "$volume" mnt 2> said; "$PLYFS" unmount mnt; test ! -s said
+            echo other > other; by passphrase passwd "$volume" --new-passphrase-file other --kdf cheap
+            status 12 by passphrase ls "$volume"; by other ls "$volume"
+            "#,
+        );
+    }
+}
+
 /// They have no log of changes, so their first resync cannot tell which copy to trust but by verifying both.
 #[test]
 fn a_released_mirror_keeps_its_good_copies_through_its_first_resync() {

@@ -108,21 +108,38 @@ fn a_lost_commit_is_damage_and_repair_says_what_it_costs() {
 #[test]
 fn the_volume_outlives_the_loss_of_any_small_object() {
     Scene::empty().script(
-        r#"ply init packed:store --kdf cheap > key
+        r#"make_at packed:store
         # The salt, the pointers and the record are what changing the passphrase needs, writes or leaves.
         before=$(objects store); ply passwd packed:store --new-passphrase-file new --kdf cheap
-        written=$(grep -vxFf <(echo "$before") <(objects store) | cut -d' ' -f3)
+        written=$(added store "$before")
         equal "$(wc -w <<< "$written")" 4
-        for name in $written; do
-            echo spoilt > "store/$name"
+        cp -a store sound
+        for name in $written; do for harm in 'rm' 'cp pw'; do
+            rm -r store; cp -a sound store; $harm "store/$name"
             says 'a mount' by new check packed:store
-            by new import packed:store in
-            says ' 0 notices' by new check packed:store
-        done
-        printf canary > in/note; by new import packed:store in
+            elsewhere by new import packed:store in; rm -rf other-state other-cache
+            says ' 0 notices' elsewhere by new check packed:store; rm -rf other-state other-cache state cache
+        done; done
+        rm -r store; mv sound store
         for name in $written; do rm "store/$name"; done
         status 12 by new ls packed:store
         says 'usual one' by key recover packed:store --new-passphrase-file pw --kdf cheap
         whole packed:store"#,
+    );
+}
+
+#[test]
+fn an_object_store_takes_the_other_cipher_and_passes_it_on() {
+    Scene::empty().script(
+        r#"ciphers() { ply mount "$1" mnt; "$PLYFS" status mnt --json | grep -o '"cipher": "[a-z]*' | cut -d'"' -f4 | xargs; "$PLYFS" unmount mnt; }
+        make_at packed:a --cipher chacha20-poly1305; whole packed:a
+        ply store add packed:a packed:b; ply store replace packed:a packed:b album:c
+        mv c d; ply store move packed:a album:c album:d
+        equal "$(ciphers packed:a)" 'chacha chacha'; without a whole album:d
+        make_volume --cipher chacha20-poly1305; ply store add vault packed:e
+        equal "$(ciphers vault)" 'chacha chacha'
+        make_at packed:usual; equal "$(ciphers packed:usual)" aes
+        echo "store = { kind = 'objects', url = 'packed:$PWD/f', cipher = 'deterministic' }" > stack.toml
+        fails 'must be aes-256-gcm or chacha20-poly1305' ply init other --stack stack.toml"#,
     );
 }

@@ -190,6 +190,7 @@ impl Target {
             }
             (Ok(claim), _) => {
                 let ply = claim.assemble(&unlocked)?;
+                opening::tell_of_migration(&volume, &ply);
                 let dropped = copying(|| ply.copied(), || ply.change(&change.clone().into()))?;
                 warn_after(&change, PlyReport::of(&ply));
                 stored(ply.close())?;
@@ -231,6 +232,7 @@ impl Target {
             None => note("the stores that are there have not diverged, so there is nothing to choose"),
         }
         let ply = claim.assemble(&unlocked)?;
+        opening::tell_of_migration(&volume, &ply);
         let caught_up = copying(|| ply.copied(), || ply.catch_up());
         warn_of_stores(&ply);
         stored(ply.close())?;

@@ -1,0 +1,113 @@
+//! The devices that write to a volume's object stores.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plyfs_core::Access;
+use plyfs_objects::store::Url;
+use plyfs_objects::{DeviceInfo, Objects};
+
+use crate::{Assembly, Error, ErrorKind, Result, Stack};
+
+/// A device that has had a volume open for writing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Device {
+    /// 16 hexadecimal digits.
+    pub id: String,
+    /// What it calls itself. Several may have one name.
+    pub name: String,
+    /// When it last wrote, by its own clock, in seconds since 1970.
+    pub last_seen: i64,
+    /// Whether it had the volume open then, and has not closed it since.
+    pub is_mounted: bool,
+    /// Whether the stores keep what it may still need.
+    pub is_counted: bool,
+    /// Whether it is the one that asks.
+    pub is_this: bool,
+}
+
+impl From<DeviceInfo> for Device {
+    fn from(info: DeviceInfo) -> Self {
+        let DeviceInfo { id, name, last_seen, is_mounted, is_counted, is_this, .. } = info;
+        Self { id: format!("{id:016x}"), name, last_seen: last_seen.seconds, is_mounted, is_counted, is_this }
+    }
+}
+
+impl Stack {
+    /// Fails unless it has an object store, since only those know devices.
+    #[doc(hidden)]
+    pub fn need_devices(&self) -> Result<()> {
+        let hint = "only volumes at a URL, such as packed:PATH, know their devices";
+        self.has_objects().then_some(()).ok_or_else(|| Error::refused("the volume has no object store", hint))
+    }
+}
+
+impl Assembly {
+    /// The devices that the object stores in use know of, the most recently seen first.
+    pub fn devices(&self) -> Result<Vec<Device>> {
+        let mut devices: Vec<Device> = self.known_devices()?.into_values().collect();
+        devices.sort_by_key(|device| std::cmp::Reverse(device.last_seen));
+        Ok(devices)
+    }
+
+    /// Stops keeping room for the device with this id or name, until it writes again.
+    pub fn forget_device(&self, word: &str) -> Result<Device> {
+        if self.site.locks.access == Access::Read {
+            let hint = "name the volume, or a mount of it that is writable";
+            return Err(Error::refused("the volume is open read-only", hint));
+        }
+        let (id, device) = meant(self.known_devices()?, word)?;
+        if device.is_this {
+            let message = format!("`{word}` is this device, which cannot forget itself");
+            return Err(Error::refused(message, "run this on another device"));
+        }
+        for (url, tree) in self.trees_in_use()? {
+            if tree.devices().iter().any(|known| known.id == id) {
+                tree.forget(id).map_err(|error| Error::store("write to", &url, &error))?;
+            }
+        }
+        Ok(Device { is_counted: false, ..device })
+    }
+
+    fn trees_in_use(&self) -> Result<Vec<(Url, Arc<Objects>)>> {
+        let (stack, site, lagging) = (self.stack(), &self.site, self.lagging());
+        stack.need_devices()?;
+        let tree = |(name, url)| Some((site.places().url_of(name, url), site.trees.get(name)?));
+        let trees: Vec<_> = stack.urls().filter(|(name, _)| !lagging.contains_key(*name)).filter_map(tree).collect();
+        if trees.is_empty() {
+            let message = "none of the volume's object stores is in use";
+            return Err(Error::new(ErrorKind::TooFewStores, message, "`plyfs status` says why"));
+        }
+        Ok(trees)
+    }
+
+    fn known_devices(&self) -> Result<BTreeMap<u64, Device>> {
+        let mut all = Vec::new();
+        for (url, tree) in self.trees_in_use()? {
+            if let Err(error) = tree.refresh() {
+                log::warn!("the devices are as they were last seen: {}", Error::store("read", &url, &error));
+            }
+            all.extend(tree.devices().into_iter().map(|info| (info.id, Device::from(info))));
+        }
+        // Of what several stores say of one device, the last stays.
+        all.sort_by_key(|(_, device)| (device.is_counted, device.last_seen));
+        Ok(all.into_iter().collect())
+    }
+}
+
+fn meant(devices: BTreeMap<u64, Device>, word: &str) -> Result<(u64, Device)> {
+    let is_id = |device: &Device| device.id.eq_ignore_ascii_case(word);
+    let has_id = devices.values().any(is_id);
+    let is_meant = |(_, device): &(u64, Device)| if has_id { is_id(device) } else { device.name == word };
+    let mut found: Vec<_> = devices.into_iter().filter(is_meant).collect();
+    match found.len() {
+        1 => Ok(found.remove(0)),
+        0 => Err(Error::refused(format!("the volume has no device `{word}`"), "`plyfs device list` shows them")),
+        several => {
+            let ids: Vec<_> = found.iter().map(|(_, device)| &*device.id).collect();
+            let hint = format!("give one of their ids: {}", ids.join(", "));
+            Err(Error::refused(format!("{several} devices are called `{word}`"), hint))
+        }
+    }
+}
