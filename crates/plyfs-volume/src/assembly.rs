@@ -39,11 +39,14 @@ impl Assembly {
         if let Some(error) = site.trees.failures().into_iter().find(is_fatal) {
             return Err(error);
         }
-        let top = top.map_err(|error| site.explain("open", &error))?;
+        let is_stale = |error: &Error| error.kind() == ErrorKind::Stale;
+        let stale = || site.trees.failures().into_iter().find(is_stale);
+        let top = top.map_err(|error| stale().unwrap_or_else(|| site.explain("open", &error)))?;
         let (all_keys, (changing, sync_clients, closed)) = (Mutex::new(all_keys), Default::default());
         let mut assembly = Self { top, tower, site, changing, all_keys, sync_clients, closed };
         let (site, lagging) = (&assembly.site, assembly.lagging());
-        site.trees.remember(|name| !has_failed(&lagging, name))?;
+        site.trees.remember()?;
+        site.keep_entrance();
         if lagging.keys().any(|name| has_failed(&lagging, name)) {
             site.tend_aside()
         } else {
@@ -147,14 +150,15 @@ impl Assembly {
     /// How many bytes the object stores are still to be sent.
     pub fn unsent(&self) -> u64 {
         let lagging = self.lagging();
-        self.site.trees.unsent(|name| !has_failed(&lagging, name))
+        let trees = self.site.trees.some(|name| !has_failed(&lagging, name));
+        trees.iter().map(|open| open.tree.status().unsent + open.local.backlog().bytes).sum()
     }
 
     /// Settles, and closes the object stores, as dropping it would. Then nothing can be written.
-    /// A later call gives the same outcome.
+    /// A later call gives the same outcome. Changes may be left in the spool: see [`backlog`](Self::backlog).
     pub fn close(&self) -> plyfs_core::Result<()> {
         if !self.stack().has_objects() {
-            return self.settle();
+            return self.settle().inspect(|()| self.erase_if_deniable());
         }
         self.closed.get_or_init(|| self.close_stores()).clone()
     }
@@ -174,17 +178,19 @@ impl Assembly {
             () => Some(Duration::MAX),
         });
         self.remember();
+        self.erase_if_deniable();
         self.site.locks.release_objects();
         settled.and(closed)
     }
 
     fn remember(&self) {
-        if self.site.trees.remembers() {
-            let lagging = self.lagging();
-            // The files are stored all the same.
-            let remembered = self.site.trees.remember(|name| !has_failed(&lagging, name));
-            remembered.unwrap_or_else(|error| log::warn!("{error}"));
-        }
+        // The files are stored all the same.
+        self.site.trees.remember().unwrap_or_else(|error| log::warn!("{error}"));
+    }
+
+    /// The volume may have become deniable while it was in use, or have had changes in the spool.
+    fn erase_if_deniable(&self) {
+        self.site.erase_if_deniable(false);
     }
 
     /// For a process that has [closed](Self::close) the volume, and exits next. A store that hangs can keep that
@@ -231,7 +237,7 @@ impl Ply for Assembly {
     }
 
     fn settle(&self) -> plyfs_core::Result<()> {
-        self.top.settle().inspect(|()| self.remember())
+        self.settle_or_spool(&*self.top).inspect(|()| self.remember())
     }
 
     fn vitals(&self) -> plyfs_core::Vitals {

@@ -11,7 +11,7 @@ use plyfs_objects::store::Url;
 use crate::copies::Versions;
 use crate::document::Document;
 use crate::places::Places;
-use crate::{Assembly, Result, Stack, Unlocked, Volume, editions};
+use crate::{Assembly, Result, Stack, Unlocked, Volume, editions, state};
 
 /// Why a new volume is deniable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,8 @@ impl Document {
 impl Versions {
     /// The volume file, but deniable if a conflict copy is: a change made elsewhere must not undo that unnoticed.
     pub(crate) fn in_force(&self, stack_key: &Key) -> Document {
-        let is_on = |version: &Document| version.stack.deniable == Some(true) && version.is_authentic(stack_key);
+        let is_on =
+            |version: &Document| version.stack.deniable == Some(true) && version.is_authentic(stack_key);
         let main = self.main.clone();
         if self.all().any(is_on) { main.with_deniable(true, stack_key) } else { main }
     }
@@ -93,7 +94,10 @@ fn set(places: &Places, known: &Document, stack_key: &Key, is_deniable: bool) ->
 /// The stores that are there, and have anything in their log area.
 fn logs(places: &Places, document: &Document) -> Vec<Url> {
     let remotes = places.remote_keepers(document).into_iter().map(|(remote, _)| remote);
-    remotes.filter(|remote| remote.store.list_log().is_ok_and(|log| !log.is_empty())).map(|it| it.url).collect()
+    remotes
+        .filter(|remote| remote.store.list_log().is_ok_and(|log| !log.is_empty()))
+        .map(|it| it.url)
+        .collect()
 }
 
 impl Volume {
@@ -116,14 +120,15 @@ impl Unlocked<'_> {
         if !is_deniable {
             return Ok(Traces::default());
         }
-        Ok(Traces { has_unsent: false, logs: logs(places, &document) })
+        let logs = logs(places, &document);
+        Ok(Traces { has_unsent: state::erase(&places.remotes.folders(), &document, &stack_key, true), logs })
     }
 }
 
 impl Assembly {
     /// Whether the volume is deniable, as far as this assembly has seen.
     pub fn is_deniable(&self) -> bool {
-        self.site.document().is_deniable(self.site.places())
+        self.site.is_deniable()
     }
 
     /// Makes the volume deniable or not. The stores go on being used as they are. What this device has kept of a
@@ -134,6 +139,10 @@ impl Assembly {
         let now = set(places, &known, stack_key, is_deniable)?;
         // The stack may have been changed elsewhere, and the site keeps the one that is in use.
         *self.site.document.lock() = known.with_deniable(is_deniable, stack_key);
-        Ok(Traces { has_unsent: false, logs: if is_deniable { logs(places, &now) } else { Vec::new() } })
+        if !is_deniable {
+            return Ok(Traces::default());
+        }
+        let logs = logs(places, &now);
+        Ok(Traces { has_unsent: state::erase(&places.remotes.folders(), &now, stack_key, true), logs })
     }
 }

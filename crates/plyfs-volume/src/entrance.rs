@@ -14,6 +14,7 @@ use crate::record::Record;
 use crate::remote::{Remote, follow};
 use crate::remotes::{Purpose, Remotes};
 use crate::secret::not_recovery_key;
+use crate::state::entrances::{self, Recorder};
 use crate::vacancy::refuse_strangers;
 use crate::{Error, ErrorKind, RecoveryKey, Result, Secret, Stack, Volume};
 
@@ -52,18 +53,39 @@ impl Entrance {
         Ok(Self { url: url.clone(), store: remotes.open(url, Purpose::Use)?, remotes })
     }
 
-    /// The volume that a passphrase or a recovery key opens in this store.
+    /// The volume that a passphrase or a recovery key opens in this store. While the store is away, only a volume that
+    /// this device has used is found.
     pub fn enter(self, secret: &Secret) -> Result<Volume> {
         if secret.1.is_some() {
             return Err(takes_no_identity());
         }
+        let (folders, recorder) = (self.remotes.folders(), Arc::new(Recorder::new(self.store.clone())));
+        let found = match self.find(&(recorder.clone() as _), secret) {
+            Err(error) if self.store.is_away() => {
+                let kept = entrances::stand_ins(&folders, &self.url);
+                let hint = "this device has not used a volume there with that passphrase; try again, or check the network";
+                let error = if kept.is_empty() { error } else { error.with_hint(hint) };
+                kept.iter().find_map(|store| self.find(store, secret).ok()).ok_or(error)
+            }
+            found => found.inspect_err(|error| {
+                if error.kind() == ErrorKind::WrongSecret {
+                    recorder.drop_absent(&folders, &self.url);
+                }
+            }),
+        };
+        let (key, record, entry) = found?;
+        self.volume(&key, record, entry)
+    }
+
+    /// Looks in `store`, which is the real one or this device's copy of the way in.
+    fn find(&self, store: &Arc<dyn Store>, secret: &Secret) -> Result<(Key, Record, Option<Entry>)> {
         let recovery = Key::from_recovery(secret.expose());
         if let Ok(key) = &recovery
-            && let Some(record) = self.search(key)?
+            && let Some(record) = self.search(store, key)?
         {
-            return self.volume(key, record, None);
+            return Ok((key.clone(), record, None));
         }
-        let found = Door::new(self.store.clone(), secret.expose().as_bytes()).find();
+        let found = Door::new(store.clone(), secret.expose().as_bytes()).find();
         let found = found.map_err(|error| match Error::store("open", &self.url, &error) {
             failure if error.is_damage() => failure.with_hint(RECOVER),
             failure => failure,
@@ -76,30 +98,30 @@ impl Entrance {
                 _ => no_volume(&self.url),
             });
         };
-        let record = self.remote(name, &stack_key).read_for(pointer)?.ok_or_else(|| {
+        let record = self.remote(store, name, &stack_key).read_for(pointer)?.ok_or_else(|| {
             let message = format!("the volume's record in {} is damaged or lost", self.url);
             Error::new(ErrorKind::DamagedStore, message, RECOVER)
         })?;
         let own = record.pointers.iter().filter(|(_, receipt)| receipt.is_for(pointer));
         let slots = own.map(|(slot, _)| slot.clone()).collect();
-        self.volume(&key, record, Some(Entry { secret: secret.clone(), key: key.clone(), slots }))
+        Ok((key.clone(), record, Some(Entry { secret: secret.clone(), key, slots })))
     }
 
     /// The volume that a recovery key opens in this store.
     pub fn recover(self, key: &RecoveryKey) -> Result<Volume> {
-        let record = self.search(&key.0)?.ok_or_else(|| no_volume(&self.url))?;
+        let record = self.search(&self.store, &key.0)?.ok_or_else(|| no_volume(&self.url))?;
         self.volume(&key.0, record, None)
     }
 
-    fn remote(&self, name: &str, stack_key: &Key) -> Remote {
-        Remote::new(name, &self.url, self.store.clone(), stack_key, &self.remotes.listed)
+    fn remote(&self, store: &Arc<dyn Store>, name: &str, stack_key: &Key) -> Remote {
+        Remote::new(name, &self.url, store.clone(), stack_key, &self.remotes.listed)
     }
 
     /// The record of the volume of `key`, which needs neither salt nor pointer.
-    fn search(&self, key: &Key) -> Result<Option<Record>> {
+    fn search(&self, store: &Arc<dyn Store>, key: &Key) -> Result<Option<Record>> {
         let (mut records, stack_key) = (Vec::new(), &Document::first_stack_key(key));
-        for name in Remote::search(&self.url, &self.store, stack_key)? {
-            records.extend(self.remote(&name, stack_key).read_everywhere()?);
+        for name in Remote::search(&self.url, store, stack_key)? {
+            records.extend(self.remote(store, &name, stack_key).read_everywhere()?);
         }
         let is_named = |record: &Record| record.document.stack.layer(&record.name).is_ok();
         if let Some(best) =
@@ -110,7 +132,7 @@ impl Entrance {
         // The tree of the usual stack can be found with no record.
         let (stack, name) = (Stack::objects(&self.url), Stack::LONE_STORE);
         let assumed = || Record::new(name, "".as_ref(), &Document::new(key, stack));
-        Ok(self.remote(name, stack_key).has_tree()?.then(assumed))
+        Ok(self.remote(store, name, stack_key).has_tree()?.then(assumed))
     }
 
     fn volume(self, key: &Key, record: Record, entry: Option<Entry>) -> Result<Volume> {

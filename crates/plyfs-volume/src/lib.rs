@@ -28,6 +28,7 @@ mod kernel;
 mod keys;
 mod layout;
 mod mark;
+mod offline;
 #[doc(hidden)]
 pub mod ops;
 mod paths;
@@ -83,13 +84,14 @@ pub use files::{File, Files, Metadata};
 pub use grant::Grant;
 pub use identity::{Dialog, Identity};
 pub use kernel::{Lock, NewKernelVolume};
+pub use offline::OfflinePath;
 #[doc(hidden)]
 pub use paths::is_within;
 #[doc(hidden)]
 pub use ply_name::ply_called;
 pub use plyfs_core::{Access, DirEntry, Kind, Ply};
 pub use plyfs_crypto::{CIPHERS, Cipher, Cost, Fingerprint, Key};
-pub use plyfs_objects::store::Url;
+pub use plyfs_objects::store::{Backlog, Url};
 #[doc(hidden)]
 pub use plyfs_plies::encrypt::{Keyring, Protection};
 pub use plyfs_plies::health::{Condition, MemberHealth, Progress};
@@ -109,8 +111,8 @@ pub use volume::{Unlocked, Volume};
 
 /// Opens the volume in the folder or at the URL `path`, with a passphrase, a recovery key or an identity.
 ///
-/// One writer or any number of readers may have a volume open; object stores let readers in beside the writer.
-/// Anyone else gets [`ErrorKind::InUse`]. Stores of a mirror that are older than what this device has seen give
+/// On one device, one writer or any number of readers may have a volume open; object stores let readers in beside the
+/// writer. Anyone else gets [`ErrorKind::InUse`]. Stores that are older than what this device has seen give
 /// [`ErrorKind::Stale`].
 pub fn open(path: impl AsRef<Path>, secret: &Secret, access: Access) -> Result<Files> {
     open_files(path.as_ref(), secret, access, false)

@@ -18,7 +18,7 @@ use plyfs_plies::health::Condition;
 
 use crate::change::is_same;
 use crate::remotes::Purpose;
-use crate::{Assembly, Change, Error, ErrorKind, Layer, LayerKind, Result, Stack};
+use crate::{Assembly, Change, Error, ErrorKind, Layer, LayerKind, Result, Stack, state};
 
 impl Assembly {
     /// Makes `change`, and waits until all is copied; [`copied`](Self::copied) shows progress. Files may be in
@@ -87,7 +87,9 @@ impl Assembly {
         let (places, store) = (self.site.places(), stack.store(name)?);
         if let LayerKind::Objects { url } = &store.kind {
             places.remotes.admit(url)?;
-            return places.remote(name, url, Purpose::Use)?.create_tree(stack.layout(name, self.is_deniable()));
+            return places
+                .remote(name, url, Purpose::Use)?
+                .create_tree(stack.layout(name, self.is_deniable()));
         }
         let folder = self.site.locks.take(&places.open(&places.address(store))?)?;
         self.site.mark(name)?.put(&folder)
@@ -141,6 +143,11 @@ impl Assembly {
         let places = self.site.places();
         for (name, _) in old.urls().filter(|(name, _)| stack.layer(name).is_err()) {
             self.site.trees.disconnect(name);
+            self.site
+                .stack_key
+                .get()
+                .into_iter()
+                .for_each(|key| state::discard(&places.remotes.folders(), name, key));
         }
         // The disk of one that is ejected may be unplugged at any moment.
         let dropped =

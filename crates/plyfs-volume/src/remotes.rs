@@ -17,6 +17,7 @@ use crate::document::Document;
 use crate::places::Places;
 use crate::record::{Listings, Record};
 use crate::remote::Remote;
+use crate::state::{Folders, entrances};
 use crate::vacancy::refuse_strangers;
 use crate::watched_store::WatchedStore;
 use crate::{Error, ErrorKind, Result};
@@ -46,12 +47,19 @@ pub(crate) struct Remotes {
     /// Unset until a key has vouched for the stack.
     pub(crate) stack_key: OnceLock<Key>,
     pub(crate) listed: Listings,
+    /// Unset until the volume is put to use, and it is known what its mount will hide.
+    pub(crate) folders: Mutex<Option<Arc<Folders>>>,
     open: Mutex<BTreeMap<(String, bool), Arc<dyn Store>>>,
     away: Mutex<BTreeMap<String, (Instant, Error)>>,
     expendable: Mutex<BTreeMap<String, Arc<AtomicBool>>>,
 }
 
 impl Remotes {
+    /// Where this device keeps its state and its cache.
+    pub(crate) fn folders(&self) -> Arc<Folders> {
+        self.folders.lock().clone().unwrap_or_else(|| Arc::new(Folders::locate(&[], None)))
+    }
+
     /// Says whether the volume can do without a server, which is then given up soon if it is dead.
     pub(crate) fn set_expendable(&self, url: &Url, is_expendable: bool) {
         self.expendable(url).store(is_expendable, Ordering::Relaxed);
@@ -133,6 +141,9 @@ impl Places {
                 return Err(Error::new(ErrorKind::NotFound, message, "check the URL and the credentials"));
             }
             self.remotes.away.lock().remove(&url.to_string());
+            if let Some((record, stack_key)) = record.as_ref().zip(self.remotes.stack_key.get()) {
+                entrances::follow(self, &remote, record, stack_key);
+            }
             Ok((remote, record))
         };
         visit().inspect_err(|error| {

@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use plyfs_core::Access;
-use plyfs_objects::Objects;
 use plyfs_objects::store::Url;
 use rustix::fs::{self, StatVfsMountFlags};
 
 use crate::home::Home;
 use crate::places::Places;
+use crate::trees::OpenTree;
 use crate::{Layer, LayerKind};
 
 /// A state, and the total and the available bytes.
@@ -76,19 +75,31 @@ pub struct Health {
 }
 
 /// How the tree in an object store is doing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TreeHealth {
-    /// The number of its newest commit.
+    /// A number that grows with each commit.
     pub commit: u64,
-    /// The bytes that are written, but not stored yet.
+    /// The bytes that are written, but not in the store yet.
     pub unsent: u64,
+    /// How many of those are in this device's spool.
+    pub spooled: u64,
+    /// Whether it takes writes while the store is away.
+    pub has_spool: bool,
+    /// Whether the store is away.
+    pub is_offline: bool,
+    /// When the store last answered, in seconds since 1970.
+    pub last_reached: Option<u64>,
+    /// How many commits are not shown, since one that they build on is missing.
+    pub waiting: usize,
+    /// The conflict copies.
+    pub conflicts: Vec<PathBuf>,
+    /// What the user should know of files in the spool that could not be sent.
+    pub notices: Vec<String>,
     /// The bytes that it takes in the store.
     pub stored: u64,
     /// How many of those are still needed.
     pub live: u64,
-    /// Whether this is its writer, and the store cannot keep a second one out.
-    pub advisory: bool,
     /// Why it cannot store anything at present.
     pub trouble: Option<String>,
 }
@@ -124,22 +135,24 @@ impl Store {
     }
 
     /// With what its tree says, if that could be opened.
-    pub(crate) fn with(self, tree: Option<Arc<Objects>>, access: Access) -> Self {
-        let Some(status) = tree.map(|tree| tree.status()) else {
-            return Self { state: StoreState::Missing, ..self };
-        };
-        let state = match () {
-            () if status.full => StoreState::Full,
-            () if status.trouble.is_some() => StoreState::Failed,
-            () => StoreState::Ok,
-        };
-        let tree = TreeHealth {
-            commit: status.head.number,
+    pub(crate) fn with(self, open: Option<OpenTree>) -> Self {
+        let Some(OpenTree { tree, local }) = open else { return Self { state: StoreState::Missing, ..self } };
+        let status = tree.status();
+        let mut tree = TreeHealth {
+            commit: status.clock,
             unsent: status.unsent,
             stored: status.stored,
             live: status.live,
-            advisory: access == Access::Write && !status.exclusive,
+            waiting: status.waiting,
+            conflicts: status.conflicts,
             trouble: status.trouble,
+            ..TreeHealth::default()
+        };
+        local.report(&mut tree);
+        let state = match () {
+            () if (status.full || local.backlog().is_full) && !tree.is_offline => StoreState::Full,
+            () if tree.trouble.is_some() => StoreState::Failed,
+            () => StoreState::Ok,
         };
         Self { tree: Some(tree), state, ..self }
     }

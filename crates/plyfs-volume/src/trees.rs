@@ -7,28 +7,59 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use plyfs_core::{Access, Ply};
-use plyfs_crypto::Fingerprint;
-use plyfs_objects::store::{Area, Cached, Name, Url};
-use plyfs_objects::{Objects, Options, Store};
+use plyfs_core::{Access, Errno, Ply};
+use plyfs_objects::Objects;
+use plyfs_objects::store::{Area, Name, Url};
 
 use crate::heads::Heads;
-use crate::places::Places;
 use crate::remote::Remote;
 use crate::remotes::Purpose;
+use crate::site::Site;
+use crate::state::Local;
 use crate::watchdog::{self, PATIENCE};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
-/// How a volume's object stores are used. By default nothing is kept on the local disk.
+const STALE_HINT: &str = "if a sync client is still copying it, wait; if you have restored it yourself, or its newest \
+    objects are lost, add --degraded to go on from the older state";
+
+/// How a volume's object stores are used.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ObjectOptions {
-    /// A folder in which to keep what is read, and the most bytes that each store may keep there.
+    /// A folder for the cache in place of the device's own, and the most bytes that each store may keep there. It is
+    /// used for a deniable volume too.
     pub cache: Option<(PathBuf, u64)>,
-    /// A file that remembers the newest commit of each store, so that an older state is refused.
+    /// The most bytes that each store may keep in the device's own cache. Without it, that cache is only read.
+    pub cache_size: Option<u64>,
+    /// A file that remembers the newest commits of each store, beside the device's own memory of them.
     pub remember: Option<PathBuf>,
     /// Whether to delete what crashes have left and, in a lone store, to go on from the last whole state.
     pub salvage: bool,
+    /// Whether the stores are being checked, so that no copy on this device stands in for them.
+    pub checks: bool,
+    /// Whether a sync returns once the spool is durable, also while the store answers.
+    pub waits_only_for_spool: bool,
+    /// Whether the files that are marked for offline use are kept current in the background.
+    pub follows_marks: bool,
+}
+
+/// A tree, and what this device has put between it and its store.
+#[derive(Clone)]
+pub(crate) struct OpenTree {
+    pub(crate) tree: Arc<Objects>,
+    pub(crate) local: Arc<Local>,
+}
+
+impl OpenTree {
+    fn close(&self) -> plyfs_core::Result<()> {
+        let close = || self.tree.close();
+        let closed = match self.local.spool.as_ref().filter(|spool| !spool.is_drained()) {
+            Some(spool) => spool.taking_all(close),
+            None => close(),
+        };
+        self.local.close();
+        closed
+    }
 }
 
 #[derive(Default)]
@@ -36,7 +67,7 @@ pub(crate) struct Trees {
     options: ObjectOptions,
     heads: Option<Heads>,
     /// A tree stays open while its group does without it, since it may hold what is not sent yet.
-    open: Mutex<BTreeMap<String, (Fingerprint, Arc<Objects>)>>,
+    open: Mutex<BTreeMap<String, OpenTree>>,
     /// Why a tree could not be opened.
     failures: Mutex<BTreeMap<String, Error>>,
     /// The damage that made a lone store go on from an earlier state.
@@ -49,12 +80,16 @@ pub(crate) struct Trees {
 
 impl Trees {
     pub(crate) fn new(options: &ObjectOptions) -> Result<Self> {
-        let heads = options.remember.as_deref().map(Heads::read).transpose()?;
+        let heads = options.remember.as_deref().map(Heads::named).transpose()?;
         Ok(Self { options: options.clone(), heads, ..Self::default() })
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Objects>> {
-        Some(self.open.lock().get(name)?.1.clone())
+        Some(self.opened(name)?.tree)
+    }
+
+    pub(crate) fn opened(&self, name: &str) -> Option<OpenTree> {
+        self.open.lock().get(name).cloned()
     }
 
     pub(crate) fn failures(&self) -> Vec<Error> {
@@ -62,27 +97,23 @@ impl Trees {
     }
 
     /// The trees that are open and `wanted`. Asking one whose disk hangs may hang too.
-    fn some(&self, wanted: impl Fn(&str) -> bool) -> Vec<(Fingerprint, Arc<Objects>)> {
+    pub(crate) fn some(&self, wanted: impl Fn(&str) -> bool) -> Vec<OpenTree> {
         self.open.lock().iter().filter(|(name, _)| wanted(name)).map(|(_, open)| open.clone()).collect()
-    }
-
-    pub(crate) fn unsent(&self, wanted: impl Fn(&str) -> bool) -> u64 {
-        self.some(wanted).iter().map(|(_, tree)| tree.status().unsent).sum()
     }
 
     /// The tree of the store `name`. If it is not `alone`, a group can do without it.
     pub(crate) fn connect(
         &self,
-        places: &Places,
+        site: &Site,
         (name, url): (&str, &Url),
-        access: Access,
         alone: bool,
     ) -> Result<Arc<Objects>> {
+        let places = site.places();
         // First, since the tree itself cannot be asked while its disk hangs.
         if !alone {
             let (remote, _) = places.visit(name, url, Purpose::Look)?;
             // A frozen disk still reads. Loading a tree may rightly take long, so it has no deadline of its own.
-            if access == Access::Write && url.local_path().is_some() {
+            if site.locks.access == Access::Write && url.local_path().is_some() {
                 remote
                     .store
                     .delete(&Name(rand::random(), Area::Flat))
@@ -99,49 +130,98 @@ impl Trees {
             return Err(closed());
         }
         self.disconnect(name);
-        let open = |remote: Remote| match self.open_tree(&remote, access, alone) {
-            Ok(tree) => Ok((remote.key.fingerprint(), tree)),
-            Err(error) => Err(remote.failed("open", &error)),
-        };
-        let opened = places.remote(name, url, Purpose::Use).and_then(open);
-        let (key, tree) =
+        let opened =
+            places.remote(name, url, Purpose::Use).and_then(|remote| self.open(site, &remote, alone));
+        let opened =
             opened.inspect_err(|error| _ = self.failures.lock().insert(name.into(), error.clone()))?;
         let mut open = self.open.lock();
         if self.closed.load(Ordering::Relaxed) {
             drop(open);
             return Err(closed());
         }
-        open.insert(name.into(), (key, tree.clone()));
-        Ok(tree)
+        open.insert(name.into(), opened.clone());
+        Ok(opened.tree)
     }
 
-    fn open_tree(&self, remote: &Remote, access: Access, alone: bool) -> plyfs_core::Result<Arc<Objects>> {
-        let fingerprint = remote.key.fingerprint();
-        let open = |access, salvage| {
-            let mut options = Options::default();
-            (options.access, options.salvage) = (access, salvage);
-            options.remembered = self.heads.as_ref().and_then(|heads| heads.get(fingerprint));
-            if let Some((folder, size)) = &self.options.cache {
-                let cached = Cached::new(remote.store.clone(), folder.join(fingerprint.to_string()), *size)?;
-                options.cache = Some(Arc::new(cached) as Arc<dyn Store>);
-            }
-            Objects::open(remote.store.clone(), &remote.key, options)
-        };
-        match self.options.salvage.then(|| open(Access::Read, false)) {
-            // A member that went back to an older state would still pass for current in its group.
-            Some(Err(error)) if !alone || !error.is_damage() => Err(error),
-            Some(Err(damage)) => open(access, true).inspect(|_| {
-                self.salvaged.get_or_init(|| format!("{}: {damage}", remote.url));
-            }),
-            _ => open(access, self.options.salvage),
+    fn open(&self, site: &Site, remote: &Remote, alone: bool) -> Result<OpenTree> {
+        let (access, failed) = (site.locks.access, |error| remote.failed("open", &error));
+        let local = Local::new(site, remote, (&self.options, self.heads.as_ref()), alone).map_err(failed)?;
+        if local.works_offline() {
+            site.places().remotes.set_expendable(&remote.url, true);
         }
+        let attempt = |access, salvage, remembered: &[_]| {
+            let mut options = local.options(remembered);
+            (options.access, options.salvage, options.is_exclusive) = (access, salvage, !alone);
+            options.area = if site.is_deniable() { Area::Flat } else { Area::Log };
+            Objects::open(local.store.clone(), &remote.key, options)
+        };
+        let open = |access, salvage, remembered: &[_]| match attempt(access, salvage, remembered) {
+            // What was kept may be of a time when the store was damaged.
+            Err(error) if error.is_damage() && local.prefer_store(&self.options) => {
+                attempt(access, salvage, remembered)
+            }
+            opened => opened,
+        };
+        let mut remembered = local.remembered()?;
+        let damage = match self.options.salvage.then(|| open(Access::Read, false, &[])) {
+            // A member that went back to an older state would still pass for current in its group.
+            Some(Err(error)) if !alone || !error.is_damage() => return Err(failed(error)),
+            Some(Err(damage)) => Some(damage),
+            _ => None,
+        };
+        let mut opened = open(access, self.options.salvage, &remembered);
+        let is_stale = opened.as_ref().is_err_and(|error| error.is(Errno::STALE));
+        // In an outage it is only this device's copy of the history that falls short.
+        if is_stale && local.outage().is_none() && (damage.is_some() || self.may_go_back(site, remote, alone))
+        {
+            local.go_back(remote, access)?;
+            remembered.clear();
+            opened = open(access, self.options.salvage, &remembered);
+        }
+        let tree = opened.map_err(|error| match local.outage() {
+            Some(outage) if error.is(Errno::STALE) || error.is_damage() => failed(outage),
+            _ if error.is(Errno::STALE) => self.stale(&remote.url),
+            _ => failed(error),
+        })?;
+        if let Some(damage) = damage {
+            self.salvaged.get_or_init(|| format!("{}: {damage}", remote.url));
+        }
+        local.start(&tree, &remembered, self.options.follows_marks).map_err(failed)?;
+        Ok(OpenTree { tree, local: Arc::new(local) })
+    }
+
+    /// Whether a store may be opened in an older state than this device has seen of it.
+    fn may_go_back(&self, site: &Site, remote: &Remote, alone: bool) -> bool {
+        match self.heads {
+            _ if site.accepts_stale => true,
+            Some(_) => self.options.salvage,
+            // A mirror has its own memory, and a group that stands without the store will resync it.
+            None => !alone && (site.stack().is_mirrored(&remote.name) || site.is_standing()),
+        }
+    }
+
+    fn stale(&self, url: &Url) -> Error {
+        let kind = if self.options.checks { ErrorKind::DamagedStore } else { ErrorKind::Stale };
+        let message = format!(
+            "cannot open {url}: it lacks commits that this device has seen, so it has been rolled back"
+        );
+        Error::new(kind, message, STALE_HINT)
+    }
+
+    /// Tells a tree whether its store is the volume's only one. Says whether the volume then works without the store.
+    pub(crate) fn set_alone(&self, name: &str, is_alone: bool) -> bool {
+        let Some(OpenTree { tree, local }) = self.opened(name) else { return false };
+        if local.set_alone(is_alone) {
+            tree.set_exclusive(!is_alone);
+        }
+        local.works_offline()
     }
 
     /// Lets go of a store, whatever it has not sent.
     pub(crate) fn disconnect(&self, name: &str) {
         self.failures.lock().remove(name);
-        let tree = self.open.lock().remove(name);
-        tree.into_iter().for_each(|(_, tree)| abandon(tree, PATIENCE));
+        let open = self.open.lock().remove(name);
+        open.into_iter().for_each(|open| abandon(open, PATIENCE));
     }
 
     /// Closes all. `patience` gives how long to wait for a store that the volume can do without, and `None` for any
@@ -152,33 +232,28 @@ impl Trees {
             self.closed.store(true, Ordering::Relaxed);
             open.clone()
         };
-        let close = |(name, (_, tree)): (String, (_, Arc<Objects>))| match patience(&name) {
-            None => tree.close(),
+        let close = |(name, open): (String, OpenTree)| match patience(&name) {
+            None => open.close(),
             Some(patience) => {
-                abandon(tree, patience);
+                abandon(open, patience);
                 Ok(())
             }
         };
         open.into_iter().map(close).fold(Ok(()), Result::and)
     }
 
-    pub(crate) fn remembers(&self) -> bool {
-        self.heads.is_some()
-    }
-
-    pub(crate) fn remember(&self, wanted: impl Fn(&str) -> bool) -> Result<()> {
-        let Some(heads) = &self.heads else { return Ok(()) };
-        let now: Vec<_> = self.some(wanted).iter().map(|(key, tree)| (*key, tree.status().head)).collect();
-        heads.update(&now)
+    /// Makes the memory of the trees' commits durable. It asks no tree, so it does not hang.
+    pub(crate) fn remember(&self) -> Result<()> {
+        self.some(|_| true).iter().map(|open| open.local.remember()).fold(Ok(()), Result::and)
     }
 }
 
 /// Closes a tree, but does not wait for a store that is in trouble.
-fn abandon(tree: Arc<Objects>, patience: Duration) {
+fn abandon(open: OpenTree, patience: Duration) {
     watchdog::aside(patience, move || {
-        let is_well = tree.status().trouble.is_none();
+        let is_well = open.tree.status().trouble.is_none();
         let close =
-            move || tree.close().unwrap_or_else(|error| log::warn!("a store was not closed: {error}"));
+            move || open.close().unwrap_or_else(|error| log::warn!("a store was not closed: {error}"));
         if is_well { close() } else { drop(std::thread::Builder::new().spawn(close)) }
     });
 }

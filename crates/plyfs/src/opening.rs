@@ -23,7 +23,7 @@ const LINGER: Duration = Duration::from_secs(3);
 // The flags of a command that opens a volume's files. A doc comment would become the help of its commands.
 #[derive(clap::Args)]
 pub struct OpenArgs {
-    /// Accept stores of a mirror that this device knows to be stale
+    /// Accept stores that this device knows to be stale or rolled back
     #[arg(long)]
     degraded: bool,
     #[command(flatten)]
@@ -133,7 +133,9 @@ pub fn warn_of_stores(ply: &Assembly) {
 /// Says which kind the volume is, if opening it has changed its format.
 pub fn tell_of_migration(volume: &Volume, ply: &Assembly) {
     if ply.has_migrated() {
-        note("the volume now has format 2, which several devices can use at once, and plyfs 0.1.0 cannot open");
+        note(
+            "the volume now has format 2, which several devices can use at once, and plyfs 0.1.0 cannot open",
+        );
         note(format!("it is {}", deniable::describe(ply.is_deniable(), "", volume.path())));
     }
 }

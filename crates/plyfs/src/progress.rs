@@ -91,6 +91,15 @@ pub fn copying<T>(copied: impl Fn() -> plyfs_volume::Progress + Send, work: impl
     showing(line, work)
 }
 
+/// Empty if nothing is left.
+pub fn syncing_line(unsent: u64, unfetched: u64) -> String {
+    match (unsent, unfetched) {
+        (0, 0) => String::new(),
+        (0, _) => format!("fetching: {} left", size(unfetched)),
+        _ => format!("sending: {} left", size(unsent)),
+    }
+}
+
 pub fn copied_line(done: u64, total: u64) -> String {
     format!("copying: {}", part(done, total))
 }

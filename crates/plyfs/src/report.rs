@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use plyfs_volume::{Assembly, Condition, Figures, Layer, LayerKind, MemberHealth, Store, StoreState};
 use serde::{Deserialize, Serialize};
 
-use crate::output::{count, date, tell};
+use crate::failure::Failure;
+use crate::output::{count, date, quoted, shown, size, tell};
 use crate::progress::part;
+
+/// So many conflict copies are named, and no more, since a reply has a limit.
+const NAMED_CONFLICTS: usize = 100;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Live {
@@ -60,14 +64,46 @@ pub struct StoreReport {
 }
 
 /// The tree in an object store.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct ObjectsReport {
     pub commit: u64,
     pub unsent_bytes: u64,
     pub stored_bytes: u64,
     pub live_bytes: u64,
+    /// Always false, since there is no lease any more.
     pub advisory_lease: bool,
     pub trouble: Option<String>,
+    pub offline: bool,
+    pub has_spool: bool,
+    pub spooled_bytes: u64,
+    /// In seconds since 1970.
+    pub last_reached: Option<u64>,
+    pub waiting_commits: usize,
+    pub conflict_count: usize,
+    pub conflicts: Vec<String>,
+    pub spool_notices: Vec<String>,
+}
+
+/// Changes that exist nowhere but in the spool.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Waiting {
+    bytes: u64,
+    why: Option<String>,
+}
+
+impl Waiting {
+    pub fn of(assembly: &Assembly) -> Option<Self> {
+        assembly.backlog().map(|backlog| Self { bytes: backlog.bytes, why: backlog.trouble })
+    }
+
+    pub fn failure(&self, volume: &Path) -> Failure {
+        let why = self.why.iter().map(|why| format!(": {why}")).collect::<String>();
+        Failure::degraded(
+            format!("{} of changes wait on this device, and are not in the store yet{why}", size(self.bytes)),
+            format!("the next writable mount sends them, and so does `plyfs sync {}`", quoted(volume)),
+        )
+    }
 }
 
 /// A line of `device list`.
@@ -246,9 +282,19 @@ impl PlyReport {
             }));
         }
         if let Some(StoreReport { path, objects: Some(objects), .. }) = &self.store {
-            let advisory = "cannot keep a second writer out, so the lease is only advisory: write from one machine at a time";
-            lines.extend(objects.advisory_lease.then(|| format!("{path} {advisory}")));
-            lines.extend(objects.trouble.iter().map(|trouble| format!("{path} is failing: {trouble}")));
+            let meanwhile =
+                if objects.has_spool { "; changes wait on this device until it is back" } else { "" };
+            lines.extend(objects.trouble.iter().map(|trouble| match objects.offline {
+                true => format!("{path} is away{meanwhile}: {trouble}"),
+                false => format!("{path} is failing: {trouble}"),
+            }));
+            lines.extend((objects.waiting_commits > 0).then(|| {
+                format!(
+                    "{path} lacks a commit, so {} not shown until it arrives",
+                    count(objects.waiting_commits as u64, "later commit is", "later commits are")
+                )
+            }));
+            lines.extend(objects.spool_notices.iter().cloned());
         }
         lines
     }
@@ -279,8 +325,16 @@ impl PlyReport {
                     unsent_bytes: tree.unsent,
                     stored_bytes: tree.stored,
                     live_bytes: tree.live,
-                    advisory_lease: tree.advisory,
+                    advisory_lease: false,
                     trouble: tree.trouble,
+                    offline: tree.is_offline,
+                    has_spool: tree.has_spool,
+                    spooled_bytes: tree.spooled,
+                    last_reached: tree.last_reached,
+                    waiting_commits: tree.waiting,
+                    conflict_count: tree.conflicts.len(),
+                    conflicts: tree.conflicts.iter().take(NAMED_CONFLICTS).map(shown).collect(),
+                    spool_notices: tree.notices,
                 }),
                 sync_client: assembly.sync_client(&layer.name).map(Into::into),
             }

@@ -180,12 +180,17 @@ impl Files {
     /// Makes every change durable, and lets others open the volume.
     ///
     /// If a [`File`] is still open, it syncs and fails with [`ResourceBusy`](io::ErrorKind::ResourceBusy). The volume
-    /// then closes when the last is dropped.
+    /// then closes when the last is dropped. If changes wait in this device's spool, since the store is away or full,
+    /// it fails with [`NotConnected`](io::ErrorKind::NotConnected). The next writer on this device sends them.
     pub fn close(self) -> io::Result<()> {
         match Arc::try_unwrap(self.0) {
             Ok(mut shared) => {
                 shared.closed = true;
-                Ok(shared.ply.close()?)
+                shared.ply.close()?;
+                shared.ply.backlog().map_or(Ok(()), |backlog| {
+                    let why = backlog.trouble.unwrap_or_else(|| "the store has not taken them".into());
+                    Err(io::Error::new(io::ErrorKind::NotConnected, format!("changes wait on this device: {why}")))
+                })
             }
             Err(shared) => {
                 shared.ply.settle()?;

@@ -22,7 +22,7 @@ use crate::mark::Mark;
 use crate::places::Places;
 use crate::plan::plan;
 use crate::remotes::Purpose;
-use crate::state::MirrorMemory;
+use crate::state::{self, Folders, MirrorMemory};
 use crate::trees::Trees;
 use crate::watchdog::{self, GLANCE};
 use crate::{Claim, Error, ErrorKind, Layer, LayerKind, Result, Stack, editions};
@@ -43,9 +43,9 @@ pub(crate) struct Site {
     standing: AtomicBool,
     /// Whether its towers measure every ply.
     stats: bool,
-    /// A volume with no folder has none, since it leaves nothing on the local disk.
+    /// A deniable volume has none.
     memory: Option<Arc<dyn Memory>>,
-    accepts_stale: bool,
+    pub(crate) accepts_stale: bool,
     /// A new store that must not become current, since not every volume file names it yet.
     joining: Mutex<Option<String>>,
     joined: Condvar,
@@ -56,12 +56,12 @@ pub(crate) struct Site {
 impl Site {
     pub(crate) fn new(claim: &Claim, document: &Document, key: Option<&Key>) -> Result<Arc<Self>> {
         let places = &claim.locks.places;
-        let folders: Vec<_> =
-            document.stack.folders().map(|(name, path)| places.path_of(name, path)).collect();
-        let has_folder = !folders.is_empty() || !places.origin.as_os_str().is_empty();
-        let memory = || Arc::new(MirrorMemory::new(&document.id, &folders, claim.mountpoint.as_deref())) as _;
+        let stores = document.stack.top().stores().into_iter().filter_map(|store| places.local_path(store));
+        let folders = Arc::new(Folders::locate(&Vec::from_iter(stores), claim.mountpoint.as_deref()));
+        *places.remotes.folders.lock() = Some(folders.clone());
+        let memory = || Arc::new(MirrorMemory::new(&document.id, folders)) as _;
         let site = Self {
-            memory: has_folder.then(memory),
+            memory: (!document.is_deniable(places)).then(memory),
             accepts_stale: claim.accepts_stale,
             _home: claim.locks.take_home(&document.stack)?,
             locks: claim.locks.clone(),
@@ -78,6 +78,7 @@ impl Site {
         if let Some(key) = key {
             site.unlock(document.stack_key(key)?);
             site.locks.take_objects(&document.stack)?;
+            site.erase_if_deniable(site.accepts_stale);
         }
         Ok(Arc::new(site))
     }
@@ -97,6 +98,32 @@ impl Site {
 
     pub(crate) fn stack(&self) -> Stack {
         self.document.lock().stack.clone()
+    }
+
+    pub(crate) fn is_deniable(&self) -> bool {
+        self.document.lock().is_deniable(self.places())
+    }
+
+    pub(crate) fn is_standing(&self) -> bool {
+        self.standing.load(Ordering::Acquire)
+    }
+
+    /// See [`state::erase`].
+    pub(crate) fn erase_if_deniable(&self, is_asked: bool) {
+        if let Some(stack_key) = self.stack_key.get().filter(|_| self.is_deniable()) {
+            state::erase(&self.places().remotes.folders(), &self.document(), stack_key, is_asked);
+        }
+    }
+
+    /// Has this device keep the way into a volume that it is using for the first time.
+    pub(crate) fn keep_entrance(&self) {
+        for (name, url) in self.stack().urls() {
+            let open = self.trees.opened(name);
+            if open.is_some_and(|open| open.local.lacks_entrance(&self.places().url_of(name, url))) {
+                // Reading the record is what keeps it.
+                let _ = self.places().visit(name, url, Purpose::Use);
+            }
+        }
     }
 
     pub(crate) fn stack_key(&self) -> Result<&Key> {
@@ -182,7 +209,7 @@ impl Site {
         self.places().refuse_ejected(store)?;
         let (ply, locked): (Arc<dyn Ply>, _) = match &store.kind {
             LayerKind::Objects { url } => {
-                (self.trees.connect(self.places(), (name, url), self.locks.access, alone)?, None)
+                (self.trees.connect(self, (name, url), alone)?, None)
             }
             LayerKind::Folder { path } => {
                 let locked = FolderStore::lock(self, name, path)?;
@@ -192,7 +219,7 @@ impl Site {
             }
             _ => return Err(crate::kernel::has_no_plies(&self.places().name)),
         };
-        if self.standing.load(Ordering::Acquire) && self.joining.lock().is_none() {
+        if self.is_standing() && self.joining.lock().is_none() {
             self.tend_aside();
         }
         self.note_use(|in_use| in_use.push(name.to_owned()));
@@ -205,14 +232,15 @@ impl Site {
         store.map(|store| store.folder())
     }
 
-    /// A dead server need not be waited for while a mirror has a whole copy in use on this machine.
+    /// A dead server need not be waited for while a mirror has a whole copy in use on this machine, or a spool stands in.
     fn note_use(&self, change: impl FnOnce(&mut Vec<String>)) {
         let (stack, places, mut in_use) = (self.stack(), self.places(), self.in_use.lock());
         change(&mut in_use);
         let is_at_hand = |store: &&Layer| store.is_local() && in_use.contains(&store.name);
         for (name, url) in stack.urls() {
             let has_spare = stack.spares_of(name).any(|spare| spare.stores().iter().all(is_at_hand));
-            places.remotes.set_expendable(&places.url_of(name, url), has_spare);
+            let has_spool = self.trees.set_alone(name, stack.top().stores().len() == 1);
+            places.remotes.set_expendable(&places.url_of(name, url), has_spare || has_spool);
         }
     }
 

@@ -29,8 +29,7 @@ impl Site {
 
     fn store(&self, layer: &Layer) -> Store {
         let (name, LayerKind::Folder { path }) = (&layer.name, &layer.kind) else {
-            return Store::new(self.places(), layer, None)
-                .with(self.trees.get(&layer.name), self.locks.access);
+            return Store::new(self.places(), layer, None).with(self.trees.opened(&layer.name));
         };
         let folder = self.folder_in_use(name).or_else(|| self.find(name, path).ok().map(Arc::new));
         Store::new(self.places(), layer, folder)

@@ -64,10 +64,12 @@ fn sign_of(url: &Url) -> String {
 
 fn copies_at(folders: &Folders, url: &Url) -> Vec<(PathBuf, Copy)> {
     let shelves = folders.state.iter().flat_map(|state| fs::read_dir(state.path.join(STORES))).flatten();
-    let shelves = shelves.flatten().map(|shelf| shelf.path()).filter(|shelf| shelf.join(sign_of(url)).exists());
+    let shelves =
+        shelves.flatten().map(|shelf| shelf.path()).filter(|shelf| shelf.join(sign_of(url)).exists());
     let mut files: Vec<_> = shelves.map(|shelf| shelf.join(FILE)).collect();
     // Of two volumes that have had one URL and one passphrase, the later is meant.
-    let used = |file: &PathBuf| file.with_file_name(sign_of(url)).metadata().and_then(|it| it.modified()).ok();
+    let used =
+        |file: &PathBuf| file.with_file_name(sign_of(url)).metadata().and_then(|it| it.modified()).ok();
     files.sort_by_cached_key(|file| std::cmp::Reverse(used(file)));
     files.into_iter().filter_map(|file| Copy::read(&file).map(|copy| (file, copy))).collect()
 }
@@ -108,7 +110,7 @@ pub(crate) fn follow(places: &Places, remote: &Remote, record: &Record, stack_ke
 }
 
 /// Whether [`follow`] has yet to make the copy for that URL.
-pub(crate) fn is_missing(shelf: &Shelf, url: &Url) -> bool {
+pub(super) fn is_missing(shelf: &Shelf, url: &Url) -> bool {
     !shelf.file(FILE).exists() || !shelf.file(&sign_of(url)).exists()
 }
 
@@ -125,7 +127,8 @@ fn fetch(remote: &Remote, stack_key: &Key) -> Option<Copy> {
     let again = Remote::new(&remote.name, &remote.url, store.clone(), stack_key, &Listings::default());
     let record = again.read().ok()??;
     // That reads every copy of the pointer and of its salt.
-    let is_sound = record.pointers.iter().map(|(_, receipt)| receipt.is_sound(&store)).collect::<Result<Vec<_>>>();
+    let is_sound =
+        record.pointers.iter().map(|(_, receipt)| receipt.is_sound(&store)).collect::<Result<Vec<_>>>();
     // A pointer that is mended later may have the same receipt.
     let stamp = if is_sound.ok()?.contains(&false) { [0; 32] } else { stamp_of(&record) };
     Some(Copy { stamp, objects: std::mem::take(&mut recorder.seen.lock().objects) })
@@ -153,7 +156,8 @@ impl Recorder {
     /// that still has their salt is believed, since a server that has lost its disk lacks everything.
     pub(crate) fn drop_absent(&self, folders: &Folders, url: &Url) {
         let Sightings { objects, absent, flat } = &*self.seen.lock();
-        let is_unlisted = |name: &Name| name.1 == Area::Flat && flat.as_ref().is_some_and(|all| !all.contains(name));
+        let is_unlisted =
+            |name: &Name| name.1 == Area::Flat && flat.as_ref().is_some_and(|all| !all.contains(name));
         for (path, mut copy) in copies_at(folders, url) {
             let is_same_store = copy.objects.iter().any(|(name, object)| objects.get(name) == Some(object));
             let before = copy.objects.len();

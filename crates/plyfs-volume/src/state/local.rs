@@ -3,11 +3,14 @@
 //! From the top: the cache of packs, the spool, the kept history, the store. So the kept history is what the store has,
 //! and the spool adds what it has yet to take.
 
+use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use plyfs_core::Access;
-use plyfs_objects::store::{Await, Cached, Kept, Roles, Serving, Spool, Writing};
+use plyfs_objects::store::{Await, Backlog, Cached, Kept, Roles, Serving, Spool, Url, Writing};
 use plyfs_objects::{Device, Head, Objects, Options, Store, Vault};
 
 use super::chore::Chore;
@@ -32,20 +35,42 @@ pub(crate) struct Local {
     pub(crate) marks: Option<Arc<Marks>>,
     cache: Option<Arc<Cached<Arc<dyn Store>>>>,
     device: Device,
+    is_alone: AtomicBool,
     memory: Arc<Memory>,
     chore: Arc<Chore>,
+    /// Keeps the shelf from being cleared.
+    hold: Mutex<Option<File>>,
 }
 
 /// What must become durable a little after each commit.
 struct Memory {
     seen: Seen,
+    /// The tree's heads, until the store has them. A spool may be lost, and that must not pass for a rollback.
+    shown: Mutex<Option<Vec<Head>>>,
+    /// Nothing is noted or tidied for a tree that was refused.
+    is_started: AtomicBool,
+    spool: Option<Arc<Spool>>,
     kept: Option<Arc<Kept>>,
     contact: Arc<Contact>,
     shelf: Option<Shelf>,
 }
 
 impl Memory {
-    fn save(&self, may_fetch: bool) {
+    /// Takes in the tree's `heads`, if they have changed. Says whether the newest have been noted.
+    fn note(&self, heads: Option<&[Head]>) -> bool {
+        let mut shown = self.shown.lock();
+        *shown = heads.map(Vec::from).or(shown.take());
+        let is_stored = |_: &mut Vec<Head>| {
+            self.is_started.load(Ordering::Relaxed)
+                && self.spool.as_ref().is_none_or(|spool| spool.is_drained())
+        };
+        shown.take_if(is_stored).inspect(|heads| self.seen.note(heads));
+        shown.is_none()
+    }
+
+    /// Says whether nothing is left to do.
+    fn save(&self, may_fetch: bool) -> bool {
+        let is_noted = self.note(None);
         if let Some(kept) = self.kept.as_ref().filter(|_| !self.seen.is_off()) {
             kept.tidy(may_fetch);
         }
@@ -56,30 +81,29 @@ impl Memory {
         {
             shelf.raise(REACHED, time);
         }
+        is_noted
     }
 }
 
 /// The tree's shelf, unless the volume is to leave nothing on this device, or cannot.
 fn shelf_for(site: &Site, remote: &Remote) -> Option<Shelf> {
     let (places, document) = (site.places(), site.document());
-    let is_deniable = document.is_deniable(places);
     // It has no revision while it is being made, and a device that only makes a volume is none of its writers.
     if document.revision == 0 {
         return None;
     }
     let shelf = Shelf::of(&places.remotes.folders(), remote.key.fingerprint());
-    if is_deniable {
-        let shelf = shelf.ok().filter(Shelf::exists)?;
-        if shelf.has_seen_past(&document) && !site.accepts_stale {
+    if document.is_deniable(places) {
+        let shelf = shelf.ok()?;
+        let is_doubted = shelf.has_seen_past(&document);
+        if is_doubted {
             log::warn!(
                 "{} has an older volume file than this device has seen, so the volume is not taken to be deniable; \
                  --degraded accepts it",
                 remote.url
             );
-        } else if shelf.clear() {
-            return None;
         }
-        return Some(shelf);
+        return (is_doubted || Spool::has_backlog(&shelf.spool())).then_some(shelf);
     }
     let warn = |why: &String| {
         log::warn!(
@@ -88,7 +112,11 @@ fn shelf_for(site: &Site, remote: &Remote) -> Option<Shelf> {
             remote.url
         );
     };
-    shelf.and_then(|shelf| shelf.make().map(|()| shelf)).inspect(|shelf| shelf.note(&document)).inspect_err(warn).ok()
+    shelf
+        .and_then(|shelf| shelf.make().map(|()| shelf))
+        .inspect(|shelf| shelf.note(&document))
+        .inspect_err(warn)
+        .ok()
 }
 
 fn open_cache(
@@ -98,11 +126,14 @@ fn open_cache(
     options: &ObjectOptions,
 ) -> plyfs_core::Result<Option<Cached<Arc<dyn Store>>>> {
     if let Some((folder, size)) = &options.cache {
-        return Cached::new(store.clone(), folder.join(remote.key.fingerprint().to_string()), *size).map(Some);
+        return Cached::new(store.clone(), folder.join(remote.key.fingerprint().to_string()), *size)
+            .map(Some);
     }
     let Some(shelf) = shelf.filter(|_| remote.url.local_path().is_none()) else { return Ok(None) };
     let cache = match (&shelf.cache, options.cache_size) {
-        (Some(folder), Some(size)) => Cached::new(store.clone(), folder, size).map_err(|error| error.to_string()),
+        (Some(folder), Some(size)) => {
+            Cached::new(store.clone(), folder, size).map_err(|error| error.to_string())
+        }
         (Some(folder), None) => return Ok(Cached::guest(store.clone(), folder).ok()),
         (None, Some(_)) => Err("its folder is inside the volume or its mount".into()),
         (None, None) => return Ok(None),
@@ -120,6 +151,7 @@ impl Local {
         is_alone: bool,
     ) -> plyfs_core::Result<Self> {
         let (shelf, access) = (shelf_for(site, remote), site.locks.access);
+        let hold = Mutex::new(shelf.as_ref().and_then(Shelf::hold));
         let works_offline = is_alone && remote.url.local_path().is_none();
         let roles: Arc<dyn Roles> = Arc::new(Vault::new(remote.store.clone(), &remote.key));
         let reached = shelf.as_ref().and_then(|shelf| shelf.number(REACHED));
@@ -127,10 +159,14 @@ impl Local {
         let (mut store, mut kept, mut spool): (Arc<dyn Store>, _, _) = (contact.clone(), None, None);
         if let Some(shelf) = shelf.as_ref().filter(|_| works_offline) {
             let serving = if options.checks { Serving::Never } else { Serving::First };
-            store = kept.insert(Arc::new(Kept::new(store, roles.clone(), &shelf.file("history"), serving)?)).clone();
+            store = kept
+                .insert(Arc::new(Kept::new(store, roles.clone(), &shelf.file("history"), serving)?))
+                .clone();
         }
         // A store that has moved, or has joined a group, is still owed what waits.
-        if let Some(shelf) = shelf.as_ref().filter(|shelf| works_offline || Spool::has_backlog(&shelf.spool())) {
+        if let Some(shelf) =
+            shelf.as_ref().filter(|shelf| works_offline || Spool::has_backlog(&shelf.spool()))
+        {
             let awaits = if options.waits_only_for_spool { Await::Spool } else { Await::Store };
             let opened = Spool::open(store, roles.clone(), &shelf.spool(), access, awaits)?;
             opened.bypass(!works_offline);
@@ -145,11 +181,13 @@ impl Local {
             .map(|(shelf, cache)| Arc::new(Marks::new(shelf.file("offline"), &remote.key, cache)));
 
         let folders = site.places().remotes.folders();
-        let device = Device::here(folders.state.as_ref().ok().filter(|_| shelf.is_some()).map(|state| &*state.name));
+        let device =
+            Device::here(folders.state.as_ref().ok().filter(|_| shelf.is_some()).map(|state| &*state.name));
         let own = shelf.as_ref().map(|shelf| Heads::own(shelf.file("seen")));
         let seen = Seen::new(remote.key.fingerprint(), own, named.cloned());
-        let memory = Arc::new(Memory { seen, kept, contact, shelf });
-        Ok(Self { store, spool, marks, cache, device, memory, chore: Arc::default() })
+        let (shown, is_started, chore) = Default::default();
+        let memory = Arc::new(Memory { seen, shown, is_started, spool: spool.clone(), kept, contact, shelf });
+        Ok(Self { store, spool, marks, cache, device, is_alone: is_alone.into(), memory, chore, hold })
     }
 
     pub(crate) fn remembered(&self) -> Result<Vec<Head>> {
@@ -161,10 +199,12 @@ impl Local {
         let mut options = Options::default();
         (options.device, options.remembered) = (self.device.clone(), remembered.into());
         options.cache = self.cache.clone().map(|cache| cache as Arc<dyn Store>);
+        options.spool = self.spool.clone().filter(|_| self.works_offline());
         let memory = self.memory.clone();
-        let chores: Vec<_> = self.marks.iter().map(|marks| marks.chore.clone()).chain([self.chore.clone()]).collect();
+        let chores: Vec<_> =
+            self.marks.iter().map(|marks| marks.chore.clone()).chain([self.chore.clone()]).collect();
         options.witness = Some(Arc::new(move |heads| {
-            memory.seen.note(heads);
+            memory.note(Some(heads));
             chores.iter().for_each(|chore| chore.wake());
         }));
         options
@@ -183,22 +223,31 @@ impl Local {
             return Ok(());
         }
         // Its deletes could be of what the older state needs.
-        self.spool.iter().try_for_each(|spool| spool.set_aside()).map_err(|error| remote.failed("open", &error))?;
+        self.spool
+            .iter()
+            .try_for_each(|spool| spool.set_aside())
+            .map_err(|error| remote.failed("open", &error))?;
         self.memory.seen.forget()
     }
 
     /// Begins the work in the background, once `tree` has been opened against `remembered`.
-    pub(crate) fn start(&self, tree: &Arc<Objects>, remembered: &[Head], is_mount: bool) -> plyfs_core::Result<()> {
+    pub(crate) fn start(
+        &self,
+        tree: &Arc<Objects>,
+        remembered: &[Head],
+        follows_marks: bool,
+    ) -> plyfs_core::Result<()> {
         let memory = self.memory.clone();
         memory.seen.passed(remembered);
-        memory.seen.note(&tree.status().heads);
+        let heads = tree.status().heads;
+        // What the witness has been told meanwhile is newer.
+        memory.shown.lock().get_or_insert(heads);
+        memory.is_started.store(true, Ordering::Relaxed);
+        memory.note(None);
         self.spool.iter().try_for_each(|spool| spool.start())?;
-        self.chore.start("plyfs-remember", PAUSE, move || {
-            memory.save(true);
-            None
-        })?;
+        self.chore.start("plyfs-remember", PAUSE, move || (!memory.save(true)).then_some(PAUSE))?;
         self.chore.wake();
-        if let Some(marks) = self.marks.as_ref().filter(|_| is_mount) {
+        if let Some(marks) = self.marks.as_ref().filter(|_| follows_marks) {
             let (own, tree) = (marks.clone(), Arc::downgrade(tree));
             marks.chore.start("plyfs-offline", PAUSE, move || keep_current(&own, &tree))?;
             marks.chore.wake();
@@ -207,22 +256,32 @@ impl Local {
     }
 
     /// Whether the volume's record should be read, so that the way in is kept.
-    pub(crate) fn lacks_entrance(&self, remote: &Remote) -> bool {
+    pub(crate) fn lacks_entrance(&self, url: &Url) -> bool {
         let shelf = self.memory.shelf.as_ref().filter(|_| self.memory.kept.is_some());
-        shelf.is_some_and(|shelf| entrances::is_missing(shelf, &remote.url))
+        shelf.is_some_and(|shelf| entrances::is_missing(shelf, url))
     }
 
     /// Says whether the store is the volume's only one. It may join a group, or be left alone, while it is in use.
-    /// Returns whether the volume can go on without the store.
+    /// Returns whether that is news.
     pub(crate) fn set_alone(&self, is_alone: bool) -> bool {
-        let works_offline = is_alone && self.memory.kept.is_some();
-        self.spool.iter().for_each(|spool| spool.bypass(!works_offline));
-        works_offline
+        let was_alone = self.is_alone.swap(is_alone, Ordering::Relaxed);
+        self.spool.iter().for_each(|spool| spool.bypass(!self.works_offline()));
+        was_alone != is_alone
+    }
+
+    /// Whether the volume goes on while the store is away.
+    pub(crate) fn works_offline(&self) -> bool {
+        self.is_alone.load(Ordering::Relaxed) && self.memory.kept.is_some()
     }
 
     pub(crate) fn remember(&self) -> Result<()> {
+        self.memory.note(None);
         self.memory.kept.iter().for_each(|kept| kept.sync());
         self.memory.seen.save()
+    }
+
+    pub(crate) fn backlog(&self) -> Backlog {
+        self.spool.as_ref().map(|spool| spool.backlog()).unwrap_or_default()
     }
 
     /// Why the store is away, if that is known.
@@ -232,26 +291,28 @@ impl Local {
 
     /// Adds what the tree itself does not know.
     pub(crate) fn report(&self, health: &mut TreeHealth) {
-        let backlog = self.spool.as_ref().map(|spool| spool.backlog()).unwrap_or_default();
-        (health.spooled, health.spooled_objects) = (backlog.bytes, backlog.objects);
+        let (backlog, outage) = (self.backlog(), self.outage());
+        (health.unsent, health.spooled) = (health.unsent + backlog.bytes, backlog.bytes);
+        (health.has_spool, health.is_offline) = (self.works_offline(), outage.is_some());
         health.last_reached = self.memory.contact.last_reached();
-        health.outage = self.outage().map(|error| error.to_string());
-        health.has_spool = self.memory.kept.is_some();
-        health.trouble = health.trouble.take().or(backlog.trouble);
+        health.trouble = outage.map(|error| error.to_string()).or(backlog.trouble).or(health.trouble.take());
         health.notices = self.spool.iter().flat_map(|spool| spool.notices()).collect();
     }
 
-    /// Ends the work in the background. Nothing can be written afterwards.
+    /// Tries once more to send what waits, and ends the work in the background. Nothing can be written afterwards.
     pub(crate) fn close(&self) {
+        self.spool.iter().for_each(|spool| _ = spool.send());
         self.finish();
         self.spool.iter().for_each(|spool| spool.close());
+        self.hold.lock().take();
     }
 
     fn finish(&self) {
         self.marks.iter().for_each(|marks| marks.chore.stop());
-        if !self.chore.is_stopped() {
-            self.chore.stop();
+        self.chore.stop();
+        if self.memory.is_started.load(Ordering::Relaxed) {
             self.memory.save(false);
+            self.memory.is_started.store(false, Ordering::Relaxed);
         }
     }
 }

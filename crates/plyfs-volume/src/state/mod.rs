@@ -16,11 +16,12 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-pub(crate) use self::folders::Folders;
+pub(crate) use self::folders::{Folders, state_folder as folder};
 pub(crate) use self::local::Local;
 pub(crate) use self::marks::Marks;
 pub(crate) use self::mirrors::MirrorMemory;
-pub(crate) use self::shelf::{Shelf, erase};
+use self::shelf::Shelf;
+pub(crate) use self::shelf::{discard, erase};
 use crate::paths::replace_durably;
 
 /// Makes a folder and its parents durably, for their owner alone.

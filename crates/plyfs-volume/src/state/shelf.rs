@@ -16,15 +16,16 @@ use crate::remote::Remote;
 
 pub(super) const STORES: &str = "stores";
 const REVISION: &str = "revision";
+const IN_USE: &str = "in-use";
 
-pub(crate) struct Shelf {
+pub(super) struct Shelf {
     path: PathBuf,
     pub(super) cache: Option<PathBuf>,
 }
 
 impl Shelf {
     /// Makes nothing. The error says why there is no state folder.
-    pub(crate) fn of(folders: &Folders, tree: Fingerprint) -> Result<Self, String> {
+    pub(super) fn of(folders: &Folders, tree: Fingerprint) -> Result<Self, String> {
         let path = folders.state.as_ref()?.path.join(STORES).join(tree.to_string());
         Ok(Self { path, cache: folders.cache.as_ref().ok().map(|cache| cache.path.join(tree.to_string())) })
     }
@@ -35,6 +36,12 @@ impl Shelf {
             .map_err(|error| format!("cannot write in {}: {error}", self.path.display()))
     }
 
+    /// Keeps the shelf from being cleared for as long as the result lives.
+    pub(super) fn hold(&self) -> Option<fs::File> {
+        let file = fs::File::options().read(true).append(true).create(true).open(self.file(IN_USE)).ok()?;
+        file.lock_shared().is_ok().then_some(file)
+    }
+
     pub(super) fn exists(&self) -> bool {
         self.path.is_dir()
     }
@@ -43,7 +50,7 @@ impl Shelf {
         self.path.join(name)
     }
 
-    pub(crate) fn spool(&self) -> PathBuf {
+    pub(super) fn spool(&self) -> PathBuf {
         self.file("spool")
     }
 
@@ -68,12 +75,12 @@ impl Shelf {
         self.number(REVISION) > Some(document.revision.into())
     }
 
-    /// Removes all but what exists nowhere else. While changes wait, or a writer may add some, that is everything.
+    /// Removes all but what exists nowhere else. While changes wait, or the shelf is in use, it removes nothing.
     /// Says whether the shelf is cleared.
     pub(super) fn clear(&self) -> bool {
         let (spool, kept) = (self.spool(), Spool::kept_in(&self.spool()));
-        let lock = fs::File::open(&spool);
-        if lock.as_ref().is_ok_and(|spool| spool.try_lock().is_err() || Spool::has_backlog(&self.spool())) {
+        let lock = fs::File::open(self.file(IN_USE));
+        if lock.as_ref().is_ok_and(|file| file.try_lock().is_err()) || Spool::has_backlog(&spool) {
             return false;
         }
         let files = fs::read_dir(&self.path).into_iter().flatten().flatten().map(|file| file.path());
@@ -104,11 +111,23 @@ fn remove_parents(path: &Path, count: usize) {
 }
 
 /// Removes what this device has kept of a volume that is deniable now. Says whether changes wait, which are spared.
-pub(crate) fn erase(folders: &Folders, document: &Document, stack_key: &Key) -> bool {
+/// Unless that `is_asked` for, it also spares what was kept under a newer volume file.
+pub(crate) fn erase(folders: &Folders, document: &Document, stack_key: &Key, is_asked: bool) -> bool {
     if let Ok(state) = &folders.state {
         remove(&mirrors::folder_of(&state.path, &document.id), 2);
     }
     let trees = document.stack.urls().map(|(name, _)| Remote::tree_key(name, stack_key).fingerprint());
     let shelves = trees.filter_map(|tree| Shelf::of(folders, tree).ok());
-    shelves.filter(|shelf| !shelf.clear() && Spool::has_backlog(&shelf.spool())).count() > 0
+    let has_unsent = |shelf: &Shelf| {
+        remove(&shelf.file(REVISION), 0);
+        !shelf.clear() && Spool::has_backlog(&shelf.spool())
+    };
+    shelves.filter(|shelf| is_asked || !shelf.has_seen_past(document)).filter(has_unsent).count() > 0
+}
+
+/// Removes what this device has kept of the store `name`, which the volume no longer has.
+pub(crate) fn discard(folders: &Folders, name: &str, stack_key: &Key) {
+    if let Ok(shelf) = Shelf::of(folders, Remote::tree_key(name, stack_key).fingerprint()) {
+        shelf.clear();
+    }
 }

@@ -12,6 +12,7 @@ use crate::offline::privileges::Privileges;
 use crate::offline::{Source, refuse_nesting, transfer};
 use crate::opening::{OpenArgs, Opening, mind_order};
 use crate::output::quoted;
+use crate::report::Waiting;
 use crate::secrets::FromSecretArgs;
 use crate::threads::Threads;
 
@@ -65,7 +66,7 @@ impl Import {
             None if self.as_is => {}
             None => self.refuse_ciphertext(&what)?,
         }
-        let (_, target) = opening.unlock(&self.secret)?;
+        let (volume, target) = opening.unlock(&self.secret)?;
         let top = match self.from {
             Some(Program::Gocryptfs) => self.open_gocryptfs(&what)?,
             None => plain.root(),
@@ -76,7 +77,8 @@ impl Import {
             target.root(),
             || target.close(),
             "import",
-        )
+        )?;
+        Waiting::of(&target).map_or(Ok(()), |waiting| Err(waiting.failure(volume.path())))
     }
 
     /// Someone who imports a volume's folder wants its files, and may delete the volume afterwards.

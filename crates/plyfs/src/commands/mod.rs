@@ -16,8 +16,10 @@ mod key;
 mod login;
 mod ls;
 mod mount;
+mod offline;
 mod pam;
 mod passwd;
+mod place;
 mod recover;
 mod remount;
 mod ring;
@@ -26,6 +28,7 @@ mod slot;
 mod stats;
 mod status;
 mod store;
+mod sync;
 mod unmount;
 
 use crate::failure::Result;
@@ -63,6 +66,11 @@ pub enum Command {
     /// Mirror a volume; move, rebuild, drop or settle its stores
     #[command(subcommand)]
     Store(store::Store),
+    /// Send what waits on this device, and fetch what is new
+    Sync(sync::Sync),
+    /// Keep files of a mount for when its store is away
+    #[command(subcommand)]
+    Offline(offline::Offline),
     /// Show the devices that write to a volume, or forget one
     #[command(subcommand)]
     Device(device::Device),
@@ -116,6 +124,8 @@ impl Command {
             Self::Import(command) => command.run(),
             Self::Adopt(command) => command.run(),
             Self::Store(command) => command.run(),
+            Self::Sync(command) => command.run(),
+            Self::Offline(command) => command.run(),
             Self::Device(command) => command.run(),
             Self::Deniable(command) => command.run(),
             Self::Chaff(command) => command.run(),

@@ -45,15 +45,18 @@ pub struct Mount {
     /// Measure every ply, for `plyfs stats`
     #[arg(long)]
     stats: bool,
-    /// Keep what is read from object stores in this folder, as ciphertext
+    /// Keep the cache of object stores in this folder, as ciphertext, also for a deniable volume
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
-    /// The most that each store keeps there
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_size, requires = "cache")]
+    /// The most that each store keeps in the cache, beside the files of `plyfs offline add`
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_size)]
     cache_size: u64,
     /// Refuse an object store that is older than this file remembers, and keep the file up to date
     #[arg(long, value_name = "FILE")]
     remember: Option<PathBuf>,
+    /// What fsync waits for while an object store answers
+    #[arg(long, value_enum, value_name = "WHAT", default_value = "store", ignore_case = true)]
+    fsync: Fsync,
     /// Mount options, separated by commas, such as ro,noexec
     ///
     /// They are ro, dev, suid, noexec, sync, dirsync, noatime, relatime, strictatime, nodiratime, lazytime and their
@@ -65,6 +68,14 @@ pub struct Mount {
     threads: Threads,
     #[command(flatten)]
     secret: OpenArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Fsync {
+    /// Until the store has the changes
+    Store,
+    /// Only until they are on this device's disk, from where they are sent at once
+    Spool,
 }
 
 fn idle_time(text: &str) -> Result<Duration, String> {
@@ -130,9 +141,17 @@ impl Mount {
             opening.unlock(&self.secret)?
         };
 
+        if self.fsync == Fsync::Spool && !ply.has_spool() {
+            note("this mount has no spool, so fsync waits for the store");
+        }
+        let is_quiet = ply.is_deniable() && !self.foreground;
         options.source = volume.path().to_string_lossy().into();
         let daemon = Daemon::start(volume, ply, &mountpoint, &options)?;
         early.into_iter().map(|(made, _)| made).chain([made]).for_each(Made::keep);
+        if is_quiet {
+            // The system log is on the local disk too.
+            log::set_max_level(log::LevelFilter::Off);
+        }
         process.detach();
         daemon.serve(self.idle)
     }
@@ -211,6 +230,8 @@ impl Mount {
         let mut options = ObjectOptions::default();
         options.cache = self.cache.clone().map(|folder| (folder, self.cache_size));
         options.remember.clone_from(&self.remember);
+        (options.cache_size, options.follows_marks) = (Some(self.cache_size), true);
+        options.waits_only_for_spool = self.fsync == Fsync::Spool;
         Ok(options)
     }
 

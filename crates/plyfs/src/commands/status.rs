@@ -10,8 +10,8 @@ use crate::control::{PATIENCE, Reply, Request};
 use crate::deadline::briefly;
 use crate::failure::{Failure, Result};
 use crate::mounts::{self, Mounted, State};
-use crate::output::{count, escape, print, print_json, put_name, quoted, size, tree};
-use crate::report::{Live, PlyReport};
+use crate::output::{count, date, escape, print, print_json, put_name, quoted, size, tree};
+use crate::report::{Live, ObjectsReport, PlyReport};
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -143,6 +143,9 @@ impl MountReport {
         lines.extend(
             tree(&live.stack, |ply| &ply.over).into_iter().map(|(branch, ply)| branch + &describe(ply)),
         );
+        let trees = live.stack.all().into_iter().filter_map(|ply| ply.store.as_ref()?.objects.as_ref());
+        // The copies of a mirror have the same conflicts.
+        lines.extend(trees.max_by_key(|tree| tree.conflict_count).into_iter().flat_map(conflicts));
         lines.extend(live.stack.shortfalls().iter().map(|shortfall| format!("degraded: {shortfall}")));
         lines.extend(live.stack.advice().iter().map(|advice| format!("hint: {advice}")));
         lines.extend(live.stack.cautions().iter().map(|caution| format!("warning: {caution}")));
@@ -153,6 +156,12 @@ impl MountReport {
         }
         lines
     }
+}
+
+fn conflicts(tree: &ObjectsReport) -> Vec<String> {
+    let more = tree.conflict_count.saturating_sub(tree.conflicts.len());
+    let named = tree.conflicts.iter().map(|path| format!("conflict: {path}"));
+    named.chain((more > 0).then(|| format!("conflict: and {more} more"))).collect()
 }
 
 fn describe(ply: &PlyReport) -> String {
@@ -169,6 +178,12 @@ fn describe(ply: &PlyReport) -> String {
             facts.push(format!("{} stored ({} live)", size(objects.stored_bytes), size(objects.live_bytes)));
             facts
                 .extend((objects.unsent_bytes > 0).then(|| format!("{} unsent", size(objects.unsent_bytes))));
+            facts.extend(
+                (objects.spooled_bytes > 0).then(|| format!("{} in the spool", size(objects.spooled_bytes))),
+            );
+            // Only a store that tells no room is a server.
+            let reached = objects.last_reached.filter(|_| store.total_bytes == 0);
+            facts.extend(reached.map(|time| format!("last reached {}", date(time.cast_signed()))));
         }
         facts.extend((store.total_bytes > 0).then_some(room));
     } else {

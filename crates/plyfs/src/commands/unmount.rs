@@ -1,5 +1,5 @@
 //! `plyfs unmount`. Success means that the daemon has said that all is stored, and has exited unless
-//! a store that hangs keeps it.
+//! a store that hangs keeps it. Exit status 4 means the same, but that some changes are only in the spool.
 
 use std::io::ErrorKind::{ResourceBusy, WouldBlock};
 use std::path::{Path, PathBuf};
@@ -9,10 +9,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::control::{Client, PATIENCE, Reply, Request};
-use crate::failure::{Context, Failure, Result};
+use crate::failure::{Context, DEGRADED, Failure, Result};
 use crate::folders::users_of;
 use crate::mounts::{self, Mounted, State};
-use crate::output::{note, quoted, size};
+use crate::output::{note, quoted};
+use crate::progress::syncing_line;
 
 /// How long after an unmount the kernel may take to let go, before something else must be holding it.
 const RELEASE: Duration = Duration::from_secs(20);
@@ -24,7 +25,7 @@ pub struct Unmount {
     /// If it is busy, detach it now, and let the daemon serve its last users
     #[arg(long, short)]
     lazy: bool,
-    /// Unmount even if an object store cannot be sent all that was written, which is then lost
+    /// Unmount even if neither an object store nor a spool takes all that was written, which is then lost
     #[arg(long)]
     force: bool,
 }
@@ -58,11 +59,15 @@ impl Unmount {
         let process = Pid::from_raw(client.process().cast_signed())
             .and_then(|id| pidfd_open(id, PidfdFlags::empty()).ok());
         client
-            .ask(&Request::Watch, Some(PATIENCE))
+            .ask(&Request::Watch { force: self.force }, Some(PATIENCE))
             .or_fail(format_args!("cannot unmount {dir}"), "try again")?;
+        let verdict = |reply: std::io::Result<Reply>| match reply.or_fail(&unstored, look)? {
+            Reply::Waiting(waiting) => Err(waiting.failure(&mounted.volume)),
+            _ => Ok(()),
+        };
         // For when the daemon lives on. The first connection is taken up by watching.
         let settle = || match Client::connect(&mounted.device, mounted.owner) {
-            Ok(Some(mut client)) => client.ask(&Request::Settle, None).map(drop).or_fail(&unstored, look),
+            Ok(Some(mut client)) => verdict(client.ask(&Request::Settle, None)),
             _ => Ok(()),
         };
 
@@ -81,7 +86,7 @@ impl Unmount {
         }
         match client.reply(Some(RELEASE)) {
             Err(error) if error.kind() == WouldBlock => {
-                settle()?;
+                settle().or_else(|failure| if failure.status == DEGRADED { Ok(()) } else { Err(failure) })?;
                 return Err(Failure::new(
                     format!(
                         "{dir} is unmounted here, but process {} still serves it elsewhere",
@@ -93,6 +98,9 @@ impl Unmount {
             ended => ended.or_fail(&unstored, look)?,
         };
         let outcome = client.reply(None);
+        if let Ok(Reply::Refused { message, hint }) = outcome {
+            return Err(Failure::new(message, hint));
+        }
         let patience = matches!(outcome, Ok(Reply::Lingering)).then_some(Duration::from_secs(1));
         let has_exited = if let Some(process) = &process {
             let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
@@ -108,14 +116,12 @@ impl Unmount {
                 client.process()
             ));
         }
-        outcome.map(drop).or_fail(&unstored, look)
+        verdict(outcome)
     }
 
     /// Waits for the object stores while the mount still stands, so that a failure loses nothing.
     fn send(&self, client: &mut Client) -> Result {
-        let line =
-            |bytes, _| if bytes == 0 { String::new() } else { format!("sending: {} left", size(bytes)) };
-        client.follow(&Request::Send, line).map(drop).or_fail(
+        client.follow(&Request::Send, syncing_line).map(drop).or_fail(
             format_args!("{} stays mounted", self.dir.display()),
             "try again when the store is back; or copy the newest files elsewhere, and give them up with --force",
         )

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::channel::{Channel, listen};
 pub use self::client::{Client, is_closing};
-use crate::report::{DeviceReport, Live, PlyStats};
+use crate::report::{DeviceReport, Live, PlyStats, Waiting};
 
 /// Stands for the device in the name of a daemon that has been unmounted, and is storing the last of its files.
 pub const CLOSING: &str = "closing";
@@ -33,16 +33,25 @@ pub enum Request {
     Stats,
     /// Answered by `Done` with a descriptor of the volume's folder.
     Folder,
-    /// Makes all that has reached the daemon durable.
+    /// Makes all that has reached the daemon durable. Answered by `Waiting` if some of it is only in the spool.
     Settle,
-    /// The same, if the volume has an object store. Answered by `Progress`, with what is unsent, until then.
+    /// The same after a try to send the spool, if the volume has an object store. Answered by `Progress` until then,
+    /// whose `bytes` are still to be sent, and whose `total` to be fetched.
     Send,
+    /// Sends, and fetches what is new. Answered like `Send`, or by `Refused`.
+    Sync,
+    /// Answered by `Progress` as for `Send`, and then by `Done`, `Unchanged`, `Offline` or `Refused`.
+    Offline(OfflineRequest),
     /// Gives the bits of the mount's new flags. If they are read-only, the reply comes when all is durable.
     Remount {
         flags: u32,
     },
     /// Answered by `Done`; then by `Ended` when the kernel lets go; then by the outcome of settling.
-    Watch,
+    Watch {
+        /// Whether the daemon is to give up what it cannot store.
+        #[serde(default)]
+        force: bool,
+    },
     /// Answered by `Progress`, with what is copied, and then by `Changed` or `Refused`.
     Store(StoreChange),
     /// Answered by `Keys` or `Refused`.
@@ -79,6 +88,15 @@ pub enum KeyRequest {
     Get {
         path: Vec<u8>,
     },
+}
+
+/// Paths start at the top of the volume.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(tag = "offline-request", rename_all = "kebab-case")]
+pub enum OfflineRequest {
+    Add { path: Vec<u8> },
+    Remove { path: Vec<u8> },
+    List,
 }
 
 /// A [`Change`], as it is sent.
@@ -122,6 +140,14 @@ pub enum Reply {
     Ended,
     /// All is stored, but a store that hangs may keep the daemon from exiting.
     Lingering,
+    /// All is durable, but not all is in the store.
+    Waiting(Waiting),
+    /// There was nothing to do.
+    Unchanged,
+    /// Each path, with the bytes that the cache lacks of it, unless the path is gone.
+    Offline {
+        paths: Vec<(Vec<u8>, Option<u64>)>,
+    },
     Progress {
         bytes: u64,
         /// 0 if it is not known.

@@ -29,6 +29,7 @@ use self::requests::Shared;
 use crate::failure::{Context, Failure, Result};
 use crate::mount_point::ClosedFolder;
 use crate::mounts::{self, Mounted};
+use crate::report::Waiting;
 use crate::{control, logger};
 
 pub struct Daemon {
@@ -79,7 +80,12 @@ impl Daemon {
         drop(self.listener);
         self.shared.checks.end();
         let served = self.session.join().unwrap_or_else(|_| Err(io::Error::other("the session panicked")));
+        self.shared.outlast_outage();
         let outcome = self.shared.ply.close().map_err(io::Error::from).and(served);
+        if let Some(waiting) = Waiting::of(&self.shared.ply) {
+            let Failure { message, hint, .. } = waiting.failure(self.shared.volume.path());
+            warn!("{message}; {hint}");
+        }
         self.shared.leave(&outcome);
         match &outcome {
             Ok(()) => info!("closed {volume}"),
@@ -130,10 +136,10 @@ impl Daemon {
             .collect()
     }
 
-    /// A plain unmount fails while a file or a working directory is in use, so this cuts nobody off. What an
-    /// object store has not taken yet would be lost.
+    /// A plain unmount fails while a file or a working directory is in use, so this cuts nobody off. Without
+    /// a spool, what an object store has not taken yet would keep the daemon and its key all the same.
     fn leave_if_unused(&self) {
-        let is_due = |tree: TreeHealth| tree.unsent > 0 || tree.trouble.is_some();
+        let is_due = |tree: TreeHealth| !tree.has_spool && (tree.unsent > 0 || tree.trouble.is_some());
         let (stores, lagging) = (self.shared.ply.stores(), self.shared.ply.lagging());
         let mut needed = stores.iter().filter(|store| !lagging.contains_key(store.name()));
         let is_sending = needed.any(|store| store.health().tree.is_some_and(is_due));
@@ -146,6 +152,7 @@ impl Daemon {
     }
 
     fn leave(&self) {
+        self.shared.drop_force();
         for place in self.places().iter().filter(|place| place.unmount(false).is_err()) {
             let mountpoint = place.mountpoint.display();
             match place.unmount(true) {

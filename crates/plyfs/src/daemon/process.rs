@@ -9,7 +9,7 @@ use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 
 use rustix::process::{self, Pid, Resource, Signal, WaitOptions};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use crate::failure::{Context, Result};
 use crate::logger;
@@ -98,7 +98,11 @@ pub fn catch_signals() -> io::Result<UnixStream> {
     let (reader, writer) = UnixStream::pair()?;
     // SAFETY: ignoring a signal runs no code.
     let under_nohup = unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } == libc::SIG_IGN;
-    for signal in [SIGTERM, SIGINT].into_iter().chain((!under_nohup).then_some(SIGHUP)) {
+    // Each would otherwise end the process, and with it what is not stored yet.
+    for signal in [SIGTERM, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, libc::SIGPWR]
+        .into_iter()
+        .chain((!under_nohup).then_some(SIGHUP))
+    {
         signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
     }
     Ok(reader)

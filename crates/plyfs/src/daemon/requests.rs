@@ -1,8 +1,12 @@
 //! The daemon's side of the control channel. Each connection has a thread, so a slow one delays no other.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 use std::{io, thread};
 
 use parking_lot::Mutex;
@@ -13,9 +17,12 @@ use rustix::net::{RecvFlags, recv};
 
 use super::check::Checks;
 use super::ring::Ring;
-use crate::control::{Channel, Reply, Request};
+use crate::control::{Channel, OfflineRequest, Reply, Request};
 use crate::progress::TICK;
-use crate::report::{DamageReport, DeviceReport, Live, PlyReport, PlyStats};
+use crate::report::{DamageReport, DeviceReport, Live, PlyReport, PlyStats, Waiting};
+
+/// How often a daemon that has been unmounted tries a store that has not taken everything.
+const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Shared {
     pub volume: Volume,
@@ -32,6 +39,8 @@ pub struct Shared {
 #[derive(Default)]
 struct Watch {
     ended: bool,
+    /// Whether the last `unmount` was to give up what cannot be stored.
+    is_forced: bool,
     watchers: Vec<Channel>,
 }
 
@@ -63,9 +72,11 @@ impl Shared {
                     descriptor = self.volume.folder();
                     Reply::Done
                 }
-                Ok(Request::Settle) => verdict(&self.ply.settle()),
+                Ok(Request::Settle) => stored(&self.ply, &self.ply.settle()),
                 Ok(Request::Remount { flags }) => self.remount(MountFlags::from_bits_retain(flags)),
                 Ok(Request::Send) => self.send(&mut channel)?,
+                Ok(Request::Sync) => self.sync(&mut channel)?,
+                Ok(Request::Offline(request)) => self.offline(request, &mut channel)?,
                 Ok(Request::Store(change)) => self.change(&change.into(), &mut channel)?,
                 Ok(Request::Key(request)) => {
                     self.checks.before(&request);
@@ -75,7 +86,7 @@ impl Shared {
                 Ok(Request::Deniable { setting }) => self.deniable(setting).unwrap_or_else(refusal),
                 Ok(Request::Devices { forget }) => DeviceReport::of(&self.ply, forget.as_deref())
                     .map_or_else(refusal, |devices| Reply::Devices { devices }),
-                Ok(Request::Watch) => return self.add_watcher(channel),
+                Ok(Request::Watch { force }) => return self.add_watcher(channel, force),
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     Reply::Failed { message: "the daemon does not know this request; mount again".into() }
                 }
@@ -131,11 +142,35 @@ impl Shared {
         if !self.ply.stack().has_objects() {
             return Ok(Reply::Done);
         }
-        Ok(verdict(&reporting(
-            channel,
-            || Reply::Progress { bytes: self.ply.unsent(), total: 0 },
-            || self.ply.settle(),
-        )?))
+        Ok(stored(&self.ply, &self.syncing(channel, || self.ply.send())?))
+    }
+
+    fn syncing<T: Send>(&self, channel: &mut Channel, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        reporting(channel, || Reply::Progress { bytes: self.ply.unsent(), total: self.ply.unfetched() }, work)
+    }
+
+    fn sync(&self, channel: &mut Channel) -> io::Result<Reply> {
+        Ok(match (self.syncing(channel, || self.ply.sync())?, Waiting::of(&self.ply)) {
+            // Unless settling fails, since changes are then in memory too.
+            (_, Some(waiting)) if self.ply.settle().is_ok() => Reply::Waiting(waiting),
+            (synced, _) => synced.map_or_else(refusal, |()| Reply::Done),
+        })
+    }
+
+    fn offline(&self, request: OfflineRequest, channel: &mut Channel) -> io::Result<Reply> {
+        let as_path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
+        let changed = |has_changed| if has_changed { Reply::Done } else { Reply::Unchanged };
+        let work = || match request {
+            OfflineRequest::Add { path } => self.ply.keep_offline(&as_path(&path)).map(changed),
+            OfflineRequest::Remove { path } => self.ply.release_offline(&as_path(&path)).map(changed),
+            OfflineRequest::List => self.ply.offline_paths().map(|all| Reply::Offline {
+                paths: all
+                    .into_iter()
+                    .map(|kept| (kept.path.as_os_str().as_bytes().into(), kept.missing))
+                    .collect(),
+            }),
+        };
+        Ok(self.syncing(channel, work)?.unwrap_or_else(refusal))
     }
 
     fn report(&self) -> Live {
@@ -158,8 +193,9 @@ impl Shared {
         }
     }
 
-    fn add_watcher(&self, mut channel: Channel) -> io::Result<()> {
+    fn add_watcher(&self, mut channel: Channel, force: bool) -> io::Result<()> {
         let mut watch = self.watch.lock();
+        watch.is_forced = force;
         // Those whose unmount was refused have hung up.
         watch
             .watchers
@@ -178,12 +214,38 @@ impl Shared {
         watch.tell(&Reply::Ended);
     }
 
+    /// Returns once all that was accepted is out of memory, or no store will ever take it.
+    pub fn outlast_outage(&self) {
+        if !self.ply.stack().has_objects() || self.watch.lock().is_forced {
+            return;
+        }
+        let failure = || self.ply.settle().err().filter(|error| self.ply.may_recover_from(error));
+        let Some(error) = failure() else { return };
+        let process = std::process::id();
+        let message =
+            format!("the volume is unmounted, but process {process} holds changes in memory: {error}");
+        let hint = format!("it ends once the store has taken them; `kill -9 {process}` gives them up");
+        log::warn!("{message}; {hint}");
+        self.watch.lock().tell(&Reply::Refused { message, hint });
+        while failure().is_some() {
+            thread::sleep(RETRY);
+        }
+    }
+
+    /// A signal never gives anything up, even after an `unmount --force` that was refused.
+    pub fn drop_force(&self) {
+        self.watch.lock().is_forced = false;
+    }
+
     /// Lets go of the stores, and then says how closing them has ended.
     pub fn leave(self: Arc<Self>, outcome: &io::Result<()>) {
         let (ply, watch) = (self.ply.clone(), self.watch.clone());
         drop(self);
-        let may_linger = ply.leave();
-        watch.lock().tell(&if may_linger && outcome.is_ok() { Reply::Lingering } else { verdict(outcome) });
+        let reply = match (stored(&ply, outcome), ply.leave()) {
+            (Reply::Done, true) => Reply::Lingering,
+            (reply, _) => reply,
+        };
+        watch.lock().tell(&reply);
     }
 }
 
@@ -195,6 +257,11 @@ impl Watch {
 
 fn refusal(error: plyfs_volume::Error) -> Reply {
     Reply::Refused { message: error.to_string(), hint: error.hint().into() }
+}
+
+/// The verdict on settling or closing.
+fn stored(ply: &Assembly, outcome: &Result<(), impl ToString>) -> Reply {
+    Waiting::of(ply).filter(|_| outcome.is_ok()).map_or_else(|| verdict(outcome), Reply::Waiting)
 }
 
 fn verdict(outcome: &Result<(), impl ToString>) -> Reply {

@@ -53,6 +53,8 @@ pub struct Backlog {
     pub bytes: u64,
     /// Why the last attempt to send has failed.
     pub trouble: Option<String>,
+    /// Whether that is because the store is full.
+    pub is_full: bool,
 }
 
 /// A store that takes puts and deletes also while it is away.
@@ -81,8 +83,6 @@ struct State {
     /// Whether that thread is to try now, whatever went wrong last time.
     is_urged: bool,
     is_bypassed: bool,
-    /// Whether sending has been given up for the rest of this session.
-    is_halted: bool,
     /// Whether the store has shown, since it last failed, that it holds the tree.
     is_recognised: bool,
     /// Whether a commit has given up waiting for its turn.
@@ -153,12 +153,6 @@ impl Spool {
         self.0.send()
     }
 
-    /// Sends nothing more, once what is on its way has arrived.
-    pub fn halt(&self) {
-        self.0.state.lock().is_halted = true;
-        self.0.changed.notify_all();
-    }
-
     /// Runs `work` while the spool takes what a full store refuses, and uses up its disk for that. It is for bytes that
     /// were accepted earlier, and would otherwise be lost.
     pub fn taking_all<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -176,7 +170,15 @@ impl Spool {
             objects: state.queue.all().filter(|entry| entry.action != Action::Delete).count() as u64,
             bytes: state.queue.bytes,
             trouble: state.trouble.as_ref().map(Error::to_string),
+            is_full: state.is_full(),
         }
+    }
+
+    /// Whether the store has taken every call so far. It makes no request.
+    pub fn is_drained(&self) -> bool {
+        self.0.follow();
+        let state = self.0.state.lock();
+        state.queue.is_empty() && state.damaged.is_none()
     }
 
     /// Lets the next writer in. Later puts and deletes fail.
@@ -292,7 +294,7 @@ impl Shared {
 
     /// Whether what waits is on its way.
     fn is_draining(&self, state: &State) -> bool {
-        let is_sending = state.is_started && state.lock.is_some() && !state.is_halted;
+        let is_sending = state.is_started && state.lock.is_some();
         is_sending && !state.queue.is_empty() && state.trouble.is_none() && !self.store.is_away()
     }
 

@@ -40,7 +40,7 @@ impl State {
 impl Shared {
     pub(super) fn keep_sending(&self) {
         let mut state = self.state.lock();
-        while state.lock.is_some() && !state.is_halted && state.damaged.is_none() {
+        while state.lock.is_some() && state.damaged.is_none() {
             if state.queue.is_empty() {
                 self.changed.wait(&mut state);
                 continue;
@@ -48,7 +48,8 @@ impl Shared {
             state.is_urged = false;
             if MutexGuard::unlocked(&mut state, || self.send()).is_err() {
                 let pause = if self.store.is_away() { SOON } else { LATER };
-                let rests = |state: &mut State| !state.is_urged && state.lock.is_some() && state.trouble.is_some();
+                let rests =
+                    |state: &mut State| !state.is_urged && state.lock.is_some() && state.trouble.is_some();
                 self.changed.wait_while_for(&mut state, rests, pause);
             }
         }
@@ -62,7 +63,7 @@ impl Shared {
                 (state.trouble, state.is_behind, state.needs_reserve) = (None, false, false);
                 return Ok(());
             }
-            if state.lock.is_none() || state.is_halted {
+            if state.lock.is_none() {
                 return Err(Error::new(Errno::ROFS, "this process sends nothing"));
             }
             let (batch, is_recognised) = (state.next_batch(), state.is_recognised);
@@ -113,7 +114,9 @@ impl Shared {
     /// go ahead of the packs, whose bytes give `EIO` on other devices until they follow.
     fn overtake(&self, refusal: Error) -> Result<()> {
         let mut due: Vec<_> = self.state.lock().queue.all().filter(|entry| !entry.is_pack()).collect();
-        let Some(last) = due.iter().rposition(|entry| entry.role == Role::Content) else { return Err(refusal) };
+        let Some(last) = due.iter().rposition(|entry| entry.role == Role::Content) else {
+            return Err(refusal);
+        };
         due.truncate(last + 1);
         due.iter().try_for_each(|entry| self.send_one(entry))
     }

@@ -123,7 +123,7 @@ impl Check {
 
     fn check_here(&self, mut opening: Opening, tally: &Tally) -> Result<Checked> {
         let mut options = ObjectOptions::default();
-        (options.remember, options.salvage) = (self.remember.clone(), self.repair);
+        (options.remember, options.salvage, options.checks) = (self.remember.clone(), self.repair, true);
         opening.claim.use_objects(&options)?;
         let (volume, ply) = opening.unlock(&self.secret)?;
         let (standing, report) = (&Standing::default(), &|located| tally.add(located));
