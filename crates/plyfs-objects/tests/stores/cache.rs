@@ -92,3 +92,18 @@ fn a_file_in_place_of_the_folder_is_named() {
     fs::write(setup.directory(), "").unwrap();
     fails(Cached::new(Memory::default(), setup.directory(), LIMIT), Errno::EXIST, "cannot keep a cache in");
 }
+
+#[test]
+fn pinned_ranges_outlast_the_limit_and_serve_any_part_of_them() {
+    let setup = Setup::new();
+    let (cache, wanted) = (setup.open(0), [(name(0), 100..9000), (name(1), 0..SIZES[1])]);
+    assert_eq!(cache.lacks(&wanted), 8900 + SIZES[1] as u64);
+    cache.fetch(&wanted, &|_| true).unwrap();
+    (0..5).for_each(|number| setup.store.delete(&name(number)).unwrap());
+    let cache = setup.open(0);
+    assert_eq!(cache.lacks(&wanted), 0);
+    holds(&cache, &name(0), &object(0), 4000..5000);
+    fails(cache.get(&name(0), 8000..10000), Errno::NOENT, "");
+    cache.pin(&wanted[1..]);
+    assert_eq!(cache.lacks(&wanted), 8900);
+}

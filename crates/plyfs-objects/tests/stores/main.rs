@@ -8,6 +8,7 @@ mod outage;
 mod photos;
 mod pictures;
 mod s3;
+mod spool;
 mod suite;
 mod urls;
 mod webdav;

@@ -17,7 +17,8 @@ fn a_second_close_gives_the_outcome_of_the_first() {
         ("--erasure packed:a packed:b packed:c", &["b", "c"]),
     ] {
         let scene = Scene::empty();
-        scene.run(&format!("init vault {stores} --kdf cheap --passphrase-file pw")).ok();
+        // Deniable, or this process would leave its state in the real home folder.
+        scene.run(&format!("init vault {stores} --deniable --kdf cheap --passphrase-file pw")).ok();
         let volume = Volume::open(&scene.path("vault")).unwrap();
         let unlocked = volume.unlock(&Secret::new(b"correct horse").unwrap()).unwrap();
         let ply = volume.claim(Access::Write, Sharing::Alone).unwrap().assemble(&unlocked).unwrap();

@@ -42,6 +42,7 @@ fn faults_pass_unnoticed(volume: &mut Volume, proxy: &Proxy) {
         assert_eq!(proxy.pending(), 0, "{fault:?}");
     }
     volume.kill();
+    volume.outside("rm -r .cache");
     volume.mount();
     for (index, fault) in Fault::PASSING.into_iter().enumerate() {
         proxy.inject_on("GET", fault);
@@ -56,25 +57,22 @@ fn an_outage(volume: &mut Volume, proxy: &Proxy) {
     volume.inside("noise 100000 > before; sync before");
     proxy.set_outage(true);
     volume.outside(
-        r#"noise 200000 > mount/during
-        fails 'Input/output error' sync mount/during
-        fails 'Input/output error' dd if=/dev/urandom of=mount/flood bs=1M count=1000
-        rm mount/flood
-        fails 'stays mounted' plyfs unmount mount
-        plyfs status mount > report || equal $? 4; grep 'failed, .* unsent' report; grep 'is failing' report
-        fails 'check the URL and the network' attach "$STORE" other --read-only"#,
+        r#"noise 200000 > mount/during; sync mount/during
+        exits 4 plyfs status mount > report; grep 'failed, .* unsent' report; grep 'is away' report
+        attach "$STORE" other --read-only; cmp other/during <(noise 200000); plyfs unmount other || equal $? 4"#,
     );
     proxy.set_outage(false);
     volume.remount();
     volume.inside("cmp before <(noise 100000); cmp during <(noise 200000)");
 
-    volume.unmount();
-    volume.outside(r#"attach "$STORE" mount"#);
     proxy.set_outage(true);
-    volume.outside("echo lost > mount/lost; fails 'not all of' plyfs unmount mount --force");
+    volume.outside("echo kept > mount/kept; exits 4 plyfs unmount mount --force");
+    volume.await_end();
     proxy.set_outage(false);
-    volume.mount();
-    volume.inside("cmp before <(noise 100000); test ! -e lost");
+    volume.outside(
+        r#"plyfs sync "$STORE" --passphrase-file passphrase
+        equal "$(XDG_STATE_HOME=$PWD/fresh plyfs cat "$STORE" kept --passphrase-file passphrase)" kept"#,
+    );
 }
 
 fn a_full_store(volume: &mut Volume, proxy: &Proxy) {
@@ -113,9 +111,7 @@ fn webdav_with_bad_habits_and_a_cache() {
     let mut volume = Volume::at(setup, &format!("webdav://{}/a/b", proxy.address()), Webdav::environment());
     volume.like_a_plain_folder("chmod 755 .; mkdir folder; noise 5000000 > folder/canary; ln -s folder link");
     volume.outside(
-        r#"grep 'only advisory' daemon.log
-        plyfs status mount > report; grep 'only advisory' report
-        fails 'already mounted' attach "$STORE" other
+        r#"fails 'already mounted' attach "$STORE" other
         PLYFS_WEBDAV_PASSWORD=wrong fails 'check the credentials' attach "$STORE" other --read-only
         (($(cat cache/*/* | wc -c) >= 5000000)); equal "$(grep -rl canary cache || true)" ''"#,
     );

@@ -12,6 +12,7 @@ mod harness;
 mod limits;
 mod listings;
 mod names;
+mod offline;
 mod packed;
 mod permissions;
 mod poor_stores;

@@ -31,6 +31,10 @@ impl Daemon {
         Self { child, _watchdog: watchdog }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

@@ -105,6 +105,21 @@ impl Volume {
     /// Unmounts, and checks that the daemon ends well.
     pub fn unmount(&mut self) {
         self.outside(r#"plyfs unmount "$MOUNT""#);
+        self.await_end();
+    }
+
+    /// Sends the daemon the signal of this name.
+    pub fn signal(&self, name: &str) {
+        self.outside(&format!("kill -{name} {}", self.daemon.as_ref().expect("not mounted").id()));
+    }
+
+    /// For the next mount.
+    pub fn set_flags(&mut self, flags: &'static [&'static str]) {
+        self.setup.flags = flags;
+    }
+
+    /// Checks that a daemon which has been told to end does so, and well.
+    pub fn await_end(&mut self) {
         let status = self.daemon.take().expect("not mounted").wait();
         assert!(status.success(), "the daemon ended with {status}");
     }

@@ -17,6 +17,13 @@ fails() {
   [[ $said == *"$1"* ]] || { echo "${*:2} said '$said', not '$1'" >&2; return 1; }
 }
 
+# exits STATUS COMMAND...
+exits() {
+  local status=0
+  "${@:2}" || status=$?
+  [ "$status" = "$1" ] || { echo "${*:2} ended with $status, not $1" >&2; return 1; }
+}
+
 # as ID COMMAND...: runs it as the user and group with that number, who need no account.
 as() { setpriv --reuid="$1" --regid="$1" --clear-groups "${@:2}"; }
 
