@@ -2,7 +2,7 @@
 
 use alloc::boxed::Box;
 
-use crate::cipher::{AES_256_GCM, Aead};
+use crate::cipher::{AES_256_GCM, Aead, Cipher};
 use crate::memory::scrubbed;
 use crate::siv::SivKey;
 use crate::{Key, NONCE_LEN};
@@ -31,8 +31,13 @@ impl ObjectKeys {
 
     /// The cipher of one object. Its nonces are counters, so no two contents may share a `context`.
     pub fn cipher(&self, context: &[u8]) -> ObjectCipher {
+        self.cipher_of(&AES_256_GCM, context)
+    }
+
+    /// The same with another cipher. A context must always be used with the same one.
+    pub fn cipher_of(&self, cipher: &Cipher, context: &[u8]) -> ObjectCipher {
         let secret = Key::unannounced(|out| self.content.derive("object", context, out));
-        ObjectCipher(scrubbed(|| (AES_256_GCM.keyed)(&secret)))
+        ObjectCipher(scrubbed(|| (cipher.keyed)(&secret)))
     }
 }
 

@@ -68,7 +68,7 @@ pub struct Seal {
 impl Seal {
     pub fn new(vault: &Vault, id: u64, number: u64) -> Self {
         let name = vault.name(Label::Pack(id, number));
-        Self { name, cipher: vault.keys.cipher(&name.0) }
+        Self { name, cipher: vault.keys.cipher_of(vault.cipher, &name.0) }
     }
 
     /// Fills `out` with the payload from `at` on. `sealed` is the object's [`frames`] for that, and is spoilt.
@@ -156,13 +156,16 @@ impl Builder {
 
     /// What it holds so far, of which `live` bytes are in files. The id is 0 until it is finished.
     pub fn usage(&self, live: u64) -> Usage {
-        Usage { id: 0, used: self.used as u32, logical: self.logical, live, stage: Stage::Unsent }
+        Usage { id: 0, used: self.used as u32, logical: self.logical, live, stage: Stage::Unsent, dead_since: None }
     }
 
     /// The name, and with it the key, is drawn only now that the content is final. So a copy of this process, as in
     /// a resumed snapshot of a virtual machine, can neither use a nonce again nor overwrite a pack with another.
     pub fn finish(self, vault: &Vault) -> Pack {
-        let id = random_id();
+        self.finish_as(vault, random_id())
+    }
+
+    fn finish_as(self, vault: &Vault, id: u64) -> Pack {
         let seal = Seal::new(vault, id, self.number);
         Pack { id, seal, size: size(self.used), plain: Mutex::new(self.frames), object: OnceLock::new() }
     }
@@ -179,6 +182,13 @@ pub struct Pack {
 }
 
 impl Pack {
+    /// The same object as the one that was finished with this payload.
+    pub fn again(vault: &Vault, id: u64, number: u64, payload: &[u8]) -> Self {
+        let mut builder = Builder::new(number, size(payload.len()), Vec::new());
+        builder.add(payload, None);
+        builder.finish_as(vault, id)
+    }
+
     /// The first caller pads and seals it, so that this need not happen under the tree's lock.
     pub fn object(&self) -> &[u8] {
         self.object.get_or_init(|| {

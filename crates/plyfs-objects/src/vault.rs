@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use plyfs_core::tree::optional;
 use plyfs_core::{Errno, Error, Result};
-use plyfs_crypto::{Key, ObjectKeys, TAG_LEN};
+use plyfs_crypto::{Cipher, Key, ObjectKeys, TAG_LEN};
 use rand::Rng;
 use rand::rand_core::UnwrapErr;
 use rand::rngs::SysRng;
 use zeroize::Zeroizing;
 
-use crate::store::{Name, Put, Room, Store, WHOLE};
+use crate::store::{Area, Name, Put, Role, Roles, Room, Store, WHOLE};
 
 /// The sizes that an object may have, in bytes.
 pub const SIZES: [usize; 8] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 2 << 20, 4 << 20, 8 << 20];
 
-const VERSION: u8 = 1;
+/// That of a tree's objects. Notes are still of version 1.
+pub(crate) const VERSION: u8 = 2;
 const STAMP_LEN: usize = 16;
 /// The stamp, the version, the length and the tag.
 const OVERHEAD: usize = STAMP_LEN + 1 + 4 + TAG_LEN;
@@ -31,9 +32,25 @@ fn fresh() -> impl Rng {
     UnwrapErr(SysRng)
 }
 
+pub(crate) fn random_bits() -> u64 {
+    fresh().next_u64()
+}
+
 /// An id for a [`Label`].
 pub(crate) fn random_id() -> u64 {
-    fresh().next_u64() >> 8
+    random_bits() >> 8
+}
+
+/// One object of a commit or a checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Entry {
+    /// Of 56 bits.
+    pub writer: u64,
+    pub number: u32,
+    /// 0 for the commit. 1 and 2 for the copies of the checkpoint that follows it.
+    pub slot: u8,
+    /// 0 for the object that is stored last, and that counts the others.
+    pub part: u16,
 }
 
 /// What an object is. Its name is this, encrypted.
@@ -41,16 +58,22 @@ pub(crate) fn random_id() -> u64 {
 pub(crate) enum Label {
     Note(u64),
     Root(u64),
-    Lease,
     Reserve(u64),
-    Commit(u64),
     /// An id of 56 bits, and its number.
     Pack(u64, u64),
+    Log(Area, Entry),
+    /// Of format 1, like the next two.
+    Lease,
+    Commit(u64),
     /// A piece of a checkpoint or of a long commit: an id of 56 bits, and its index.
     Part(u64, u64),
 }
 
 impl Label {
+    fn version(self) -> u8 {
+        if matches!(self, Self::Note(_)) { 1 } else { VERSION }
+    }
+
     fn to_bytes(self) -> [u8; 16] {
         let (kind, id, number) = match self {
             Self::Note(number) => (0, 0, number),
@@ -60,19 +83,26 @@ impl Label {
             Self::Commit(number) => (4, 0, number),
             Self::Pack(id, number) => (5, id, number),
             Self::Part(id, index) => (6, id, index),
+            Self::Log(_, Entry { writer, number, slot, part }) => {
+                (7, writer, u64::from(number) << 32 | u64::from(slot) << 16 | u64::from(part))
+            }
         };
         (kind << 120 | u128::from(id) << 64 | u128::from(number)).to_be_bytes()
     }
 
-    /// Only those kinds that come and go.
-    fn passing(bytes: [u8; 16]) -> Option<Self> {
+    /// All but notes.
+    fn of_tree(bytes: [u8; 16], area: Area) -> Option<Self> {
         let label = u128::from_be_bytes(bytes);
         let (id, number) = ((label >> 64) as u64 & (u64::MAX >> 8), label as u64);
+        let (slot, part) = ((number >> 16) as u8, number as u16);
         match label >> 120 {
+            1 => Some(Self::Root(number)),
+            2 => Some(Self::Lease),
             3 => Some(Self::Reserve(number)),
             4 => Some(Self::Commit(number)),
             5 => Some(Self::Pack(id, number)),
             6 => Some(Self::Part(id, number)),
+            7 => Some(Self::Log(area, Entry { writer: id, number: (number >> 32) as u32, slot, part })),
             _ => None,
         }
     }
@@ -84,6 +114,8 @@ impl Label {
 pub struct Vault {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) keys: ObjectKeys,
+    /// That of packs.
+    pub(crate) cipher: &'static Cipher,
 }
 
 impl Vault {
@@ -92,7 +124,7 @@ impl Vault {
 
     /// Reads nothing yet.
     pub fn new(store: Arc<dyn Store>, key: &Key) -> Self {
-        Self { store, keys: ObjectKeys::new(key) }
+        Self { store, keys: ObjectKeys::new(key), cipher: Cipher::standard() }
     }
 
     /// The note with this number, if there is one. One that has been tampered with is damage.
@@ -111,12 +143,21 @@ impl Vault {
     }
 
     pub(crate) fn name(&self, label: Label) -> Name {
-        Name(self.keys.name(&label.to_bytes()))
+        let area = if let Label::Log(area, _) = label { area } else { Area::Flat };
+        Name(self.keys.name(&label.to_bytes()), area)
     }
 
-    /// This key's objects, but for its notes, root and lease.
-    pub(crate) fn inventory(&self) -> Result<Vec<Label>> {
-        Ok(self.store.list()?.iter().filter_map(|name| Label::passing(self.keys.label(&name.0)?)).collect())
+    fn label(&self, name: &Name) -> Option<Label> {
+        Label::of_tree(self.keys.label(&name.0)?, name.1)
+    }
+
+    /// This key's objects in an area, but for its notes.
+    pub(crate) fn inventory(&self, area: Area) -> Result<Vec<Label>> {
+        let names = match area {
+            Area::Flat => self.store.list(),
+            Area::Log => self.store.list_log(),
+        };
+        Ok(names?.iter().filter_map(|name| self.label(name)).collect())
     }
 
     pub(crate) fn missing(&self, label: Label) -> Error {
@@ -148,7 +189,7 @@ impl Vault {
         let mut object = vec![0; size];
         let (stamp, frame) = object.split_at_mut(STAMP_LEN);
         fresh().fill_bytes(stamp);
-        frame[0] = VERSION;
+        frame[0] = label.version();
         frame[1..5].copy_from_slice(&(body.len() as u32).to_le_bytes());
         frame[5..][..body.len()].copy_from_slice(body);
         self.keys.cipher(&[&name.0[..], stamp].concat()).seal(0, frame);
@@ -159,6 +200,11 @@ impl Vault {
     }
 
     pub(crate) fn get(&self, label: Label) -> Result<Option<Zeroizing<Vec<u8>>>> {
+        Ok(self.get_versioned(label)?.map(|(_, body)| body))
+    }
+
+    /// Its version, which is not newer than this plyfs, and its body.
+    pub(crate) fn get_versioned(&self, label: Label) -> Result<Option<(u8, Zeroizing<Vec<u8>>)>> {
         let name = self.name(label);
         let Some(object) = optional(self.store.get(&name, WHOLE))? else { return Ok(None) };
         let damaged = || Error::damage(format!("the object {name} has been changed"));
@@ -168,11 +214,33 @@ impl Vault {
             return Err(damaged());
         }
         let (&[version, len @ ..], rest) = frame.split_first_chunk::<5>().ok_or_else(damaged)?;
-        if version != VERSION {
-            let message = format!("its objects have format {version}, and this plyfs reads only {VERSION}");
+        let newest = label.version();
+        if version > newest {
+            let message = format!("its objects have format {version}, and this plyfs reads only up to {newest}");
             return Err(Error::new(Errno::PROTO, message));
         }
         let body = rest.get(..u32::from_le_bytes(len) as usize).ok_or_else(damaged)?;
-        Ok(Some(Zeroizing::new(body.to_vec())))
+        Ok(Some((version, Zeroizing::new(body.to_vec()))))
+    }
+
+    /// Whether an object is there, whole or not.
+    pub(crate) fn has(&self, label: Label) -> Result<bool> {
+        Ok(optional(self.store.get(&self.name(label), 0..1))?.is_some())
+    }
+}
+
+impl Roles for Vault {
+    fn role(&self, name: &Name) -> Option<Role> {
+        match self.label(name)? {
+            Label::Pack(..) => Some(Role::Content),
+            Label::Log(..) => Some(Role::History),
+            Label::Root(_) => Some(Role::Root),
+            Label::Reserve(_) => Some(Role::Reserve),
+            _ => None,
+        }
+    }
+
+    fn roots(&self) -> Vec<Name> {
+        (0..2).map(|copy| self.name(Label::Root(copy))).collect()
     }
 }

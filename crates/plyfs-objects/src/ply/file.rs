@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 use plyfs_core::{Access, Errno, Error, File, Result, Seek, Verify};
 
-use super::full::Asker;
+use super::full::{Asker, is_full};
 use super::node::ObjectNode;
 use super::room::Effect;
 use super::{Shared, State};
@@ -22,6 +22,7 @@ const LEAST_RUN: u64 = 512 << 10;
 const SLACK: u64 = 4 << 20;
 /// After so many pieces in a row that would not shrink, only one in so many is tried.
 const STUBBORN: u32 = 8;
+const ALL: Range<u64> = 0..u64::MAX;
 
 pub struct ObjectFile {
     node: Arc<ObjectNode>,
@@ -63,7 +64,8 @@ impl Stream {
 
 impl ObjectFile {
     pub fn open(node: Arc<ObjectNode>, access: Access, state: &State) -> Arc<dyn File> {
-        let losses = state.losses(node.id).into();
+        let losses = state.losses(node.id()).into();
+        node.tie.opens.fetch_add(1, Relaxed);
         Arc::new(Self {
             node,
             access,
@@ -87,13 +89,19 @@ impl ObjectFile {
         }
     }
 
-    fn modify(&self, effect: Effect, edit: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
-        self.shared().change(
+    /// What `edit` leaves of the content lies outside `replaced`.
+    fn modify(&self, effect: Effect, replaced: Range<u64>, edit: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+        let _gate = self.shared().enter();
+        match self.shared().copy_up(self.node.id(), replaced.clone()) {
+            copied if is_full(&copied) && effect == Effect::Frees => {}
+            copied => copied?,
+        }
+        self.shared().change_within(
             effect,
-            |_| 0,
+            |tree| if replaced == ALL { 0 } else { tree.first_edit_bound(self.node.id()) },
             |state| {
                 edit(state)?;
-                state.tree.touch(self.node.id).map(Inode::modified)
+                state.tree.touch(self.node.id()).map(Inode::modified)
             },
         )
     }
@@ -108,25 +116,27 @@ impl ObjectFile {
 
 impl Drop for ObjectFile {
     fn drop(&mut self) {
+        self.node.tie.opens.fetch_sub(1, Relaxed);
         // So that the end of a long file lies beside the rest. A log that is opened for each line keeps its draft.
         if *self.written.get_mut() >= PIECE {
-            self.shared().state.lock().pack_drafts_of(self.node.id);
+            self.shared().state.lock().pack_drafts_of(self.node.id());
         }
     }
 }
 
 impl File for ObjectFile {
     fn len(&self) -> Result<u64> {
-        Ok(self.shared().view().tree.get(self.node.id)?.meta.size)
+        let state = self.shared().view();
+        Ok(state.tree.get(self.node.id())?.meta.size)
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let shared = self.shared();
         if shared.cache.is_on() && i64::try_from(offset).is_ok() {
             let ahead = self.stream.lock().after(offset..offset + buffer.len() as u64);
-            shared.read_ahead(self.node.id, ahead);
+            shared.read_ahead(self.node.id(), ahead);
         }
-        shared.read(self.node.id, offset, buffer)
+        shared.read(&self.node.tie, offset, buffer)
     }
 
     fn recover(&self, _: u64, _: &mut [u8], _: &Verify<'_>) -> Result<bool> {
@@ -139,13 +149,15 @@ impl File for ObjectFile {
         }
         let (range, shared) = (self.writable(offset, data.len() as u64)?, self.shared());
         self.written.fetch_add(data.len(), Relaxed);
-        shared.write_with_room(self.node.id, || {
+        let _gate = shared.enter();
+        shared.write_with_room(self.node.id(), || {
+            shared.copy_up(self.node.id(), range.clone())?;
             if data.len() < PIECE {
-                return shared.add_small(self.node.id, offset, data);
+                return shared.add_small(self.node.id(), offset, data);
             }
             let mut pieces = range.clone().step_by(PIECE).zip(data.chunks(PIECE));
             pieces.try_for_each(|(at, piece)| {
-                shared.add(self.node.id, at, piece, self.compress(piece).as_deref())
+                shared.add(self.node.id(), at, piece, self.compress(piece).as_deref())
             })
         })
     }
@@ -153,23 +165,23 @@ impl File for ObjectFile {
     fn set_len(&self, len: u64) -> Result<()> {
         self.writable(0, len)?;
         let effect = if len > self.len()? { Effect::Alters } else { Effect::Frees };
-        self.modify(effect, |state| state.tree.set_len(self.node.id, len))
+        self.modify(effect, len..u64::MAX, |state| state.tree.set_len(self.node.id(), len))
     }
 
     fn punch_hole(&self, offset: u64, len: u64) -> Result<()> {
         let range = self.writable(offset, len)?;
-        self.modify(Effect::Frees, |state| state.tree.punch(self.node.id, range))
+        self.modify(Effect::Frees, range.clone(), |state| state.tree.punch(self.node.id(), range))
     }
 
     /// Every write takes new room, so none can be kept for it.
     fn allocate(&self, offset: u64, len: u64) -> Result<()> {
         self.writable(offset, len)?;
-        self.modify(Effect::Alters, |_| Ok(()))
+        self.modify(Effect::Alters, ALL, |_| Ok(()))
     }
 
     fn seek(&self, offset: u64, what: Seek) -> Result<Option<u64>> {
         let state = self.shared().view();
-        let inode = state.tree.get(self.node.id)?;
+        let inode = state.tree.get(self.node.id())?;
         if offset >= inode.meta.size {
             return Ok(None);
         }
@@ -185,7 +197,10 @@ impl File for ObjectFile {
     }
 
     fn flush(&self) -> Result<()> {
-        let losses = self.shared().state.lock().losses(self.node.id);
+        if self.written.load(Relaxed) > 0 {
+            self.shared().check_reachable()?;
+        }
+        let losses = self.shared().state.lock().losses(self.node.id());
         // The loss stays for the next sync to report as well.
         if self.losses.load(Relaxed) == losses {
             Ok(())
@@ -200,12 +215,12 @@ impl File for ObjectFile {
     }
 
     fn sync(&self, _: bool) -> Result<()> {
-        let synced = self.shared().sync(Asker::Writer(self.node.id));
+        let synced = self.shared().sync(Asker::Writer(self.node.id()));
         // An outage must not hide a loss, since the next sync may succeed.
         if synced.as_ref().is_err_and(|error| !error.is(Errno::NOSPC)) {
             return synced;
         }
-        let losses = self.shared().state.lock().losses(self.node.id);
+        let losses = self.shared().state.lock().losses(self.node.id());
         // What was written through this handle may have been dropped when another call was refused.
         let has_lost = self.losses.swap(losses, Relaxed) != losses;
         synced?;

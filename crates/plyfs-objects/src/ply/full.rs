@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use plyfs_core::{Errno, Error, Result};
 
-use super::commit::Checkpoint;
+use super::checkpoint::Checkpoint;
 use super::{Shared, State};
 use crate::store::{Put, Room};
 use crate::tree::{Id, Scope};
@@ -166,8 +166,17 @@ impl Shared {
         self.make_room(Asker::Names).or_else(|error| if is_short() { Err(error) } else { Ok(()) })
     }
 
+    /// Fails in an outage, unless a spool takes what is written. It would otherwise exist only in memory.
+    pub(super) fn check_reachable(&self) -> Result<()> {
+        match self.options.spool.is_none() && self.vault.store.is_away() {
+            true => Err(Error::new(Errno::IO, "the store is away, and this volume keeps nothing on the local disk")),
+            false => Ok(()),
+        }
+    }
+
     /// Runs a write to a file. While the store may be full it goes straight through, so that its writer is told.
     pub(super) fn write_with_room(self: &Arc<Self>, id: Id, write: impl Fn() -> Result<()>) -> Result<()> {
+        self.check_reachable()?;
         if self.state.lock().wary == 0 {
             let written = write();
             if !is_full(&written) {

@@ -8,35 +8,16 @@ use std::sync::Arc;
 
 use plyfs_core::{Errno, Error, Finding, Inspect, Kind, NewNode, PAGE, Result, background};
 
-use super::commit::Checkpoint;
+use super::checkpoint::Checkpoint;
 use super::room::Effect;
 use super::{Shared, State};
-use crate::history::Chain;
+use crate::history::{Root, audit};
 use crate::tree::{Extent, Id, PRIVATE, Placed, ROOT, Scope, pieces, span};
-use crate::vault::Label;
+use crate::v1;
 
 /// The private file that keeps damaged extents, and so their packs.
 const QUARANTINE: &str = "damaged-extents";
 const STEP: u32 = 1 << 20;
-
-/// What the store must hold of the history, by what has been read from it or written to it.
-struct Known {
-    /// The number of the newest checkpoint.
-    checkpoint: u64,
-    /// That of each copy of the root.
-    copies: [Option<u64>; 2],
-    /// The commits since the checkpoint, and their parts.
-    commits: Vec<Label>,
-}
-
-impl Known {
-    fn of(chain: &Chain) -> Self {
-        let copies = chain.roots.each_ref().map(|root| Some(root.as_ref()?.checkpoint.number));
-        // Otherwise the tree has only just been opened, which has read them all.
-        let commits = if background::is_on() { chain.objects.clone() } else { Vec::new() };
-        Self { checkpoint: chain.checkpoint.number, copies, commits }
-    }
-}
 
 impl State {
     /// Leaves a hole in the file, if the extent is still there.
@@ -68,51 +49,30 @@ impl Shared {
 
     fn inspect_root(self: &Arc<Self>, how: Inspect) -> Result<Vec<Finding>> {
         self.cache.forget_uncached();
-        let known = Known::of(&self.ledger.lock().chain);
-        let mut findings = self.inspect_history(&known)?;
-        // A writer may have replaced the checkpoint just then. If that is this one, it now waits.
-        if !findings.is_empty() {
-            let ledger = self.ledger.lock();
-            findings = self.inspect_history(&Known::of(&ledger.chain))?;
-        }
+        let (chains, is_format_1) = {
+            let state = self.state.lock();
+            (state.chains.clone(), state.format_1.is_some())
+        };
+        let problems = if is_format_1 { v1::audit(&self.vault) } else { audit(&self.vault, self.area(), &chains) };
+        let mut findings: Vec<_> = problems?.into_iter().map(Finding::damage).collect();
         if how == Inspect::Repair && !findings.is_empty() {
             self.state.lock().check_writable()?;
+            // So that all that the new checkpoint replaces is known.
+            self.follow()?;
+            self.ledger.lock().folds.is_frail = true;
             self.commit(Scope::All, Checkpoint::Now)?;
+            self.delete_garbage()?;
             findings.iter_mut().for_each(|finding| finding.repair = Some("wrote it again".into()));
         }
-        Ok(findings)
-    }
-
-    fn inspect_history(&self, known: &Known) -> Result<Vec<Finding>> {
-        let damage_of = |what: &str, read: Result<()>| match read {
-            Err(error) if error.is_damage() => {
-                Ok(Some(Finding::damage(format!("{what} is unusable: {error}"))))
-            }
-            read => read.map(|()| None),
-        };
-        let (mut of_commits, mut findings) = (Vec::new(), Vec::new());
-        for &label in &known.commits {
-            background::go_on()?;
-            let read = self
-                .vault
-                .get(label)
-                .and_then(|body| body.map(drop).ok_or_else(|| self.vault.missing(label)));
-            of_commits.extend(damage_of("a commit", read)?);
+        // A commit that was only on its way has arrived by now, if a writer is at work.
+        if !self.state.lock().waiting.is_empty() {
+            self.follow()?;
         }
-        // Afterwards: a writer deletes commits only once a root no longer needs them.
-        let mut newest = 0;
-        for (copy, least) in (0..).zip(known.copies) {
-            let mut read = || {
-                let root = self.vault.root(copy)?.ok_or_else(|| Error::damage("it is missing"))?;
-                if Some(root.checkpoint.number) < least {
-                    return Err(Error::damage("an older one has been put back"));
-                }
-                newest = newest.max(root.checkpoint.number);
-                root.records.fetch(&self.vault).map(drop)
-            };
-            findings.extend(damage_of("a copy of the tree's checkpoint", read())?);
+        if let waiting @ 1.. = self.state.lock().waiting.values().sum::<usize>() {
+            findings.push(Finding::damage(format!(
+                "{waiting} commits cannot be applied, since one before them is missing; a sync client may still bring it"
+            )));
         }
-        findings.extend(of_commits.into_iter().filter(|_| newest <= known.checkpoint));
         Ok(findings)
     }
 
@@ -132,12 +92,14 @@ impl Shared {
             if how == Inspect::Repair && error.as_ref().is_some_and(Error::is_damage) {
                 let away =
                     || Error::new(Errno::IO, "the store seems to be away: it lacks the tree's root too");
-                self.vault.root_reach(false)?.ok_or_else(away)?;
+                if Root::read(&self.vault, 0)? == Root::Missing && Root::read(&self.vault, 1)? == Root::Missing {
+                    return Err(away());
+                }
                 error = problem(step);
             }
             let Some(error) = error else { continue };
-            if error.is_damage() && !self.is_writer() {
-                self.follow();
+            if error.is_damage() {
+                self.follow_after_damage();
             }
             // Where the whole object is missing there is no need to ask for each page.
             let is_missing = error.is_damage() && self.is_missing(step.1)?;
@@ -149,7 +111,7 @@ impl Shared {
                 }
                 let mut finding = Finding::damage(error.to_string()).at(span(&page));
                 if how == Inspect::Repair {
-                    self.change(Effect::Alters, |_| 0, |state| state.quarantine(id, page))?;
+                    self.change(Effect::Alters, |tree| tree.first_edit_bound(id), |state| state.quarantine(id, page))?;
                     finding.repair = Some("left a hole, and kept the damaged object".into());
                 }
                 match findings.last_mut().and_then(|last| last.range.as_mut()) {
@@ -161,7 +123,7 @@ impl Shared {
         Ok(findings)
     }
 
-    fn is_missing(&self, extent: Extent) -> Result<bool> {
+    pub(super) fn is_missing(&self, extent: Extent) -> Result<bool> {
         let Some(pack) = self.state.lock().tree.packs.get(&extent.pack).copied() else { return Ok(true) };
         match self.vault.store.get(&self.cache.seal(&self.vault, pack.id, extent.pack).name, 0..1) {
             Err(error) if error.is(Errno::NOENT) || error.is_damage() => Ok(true),

@@ -1,78 +1,117 @@
 //! The ply: a tree in memory, whose content goes into packs and whose changes go into commits.
 //!
-//! The order of writes follows from three rules. A commit names only packs that are stored. An object is deleted
-//! only once a stored commit or both copies of the root no longer need it. A commit counts only if the root shows
-//! afterwards that no other writer has passed its number.
+//! The order of writes follows from three rules. A commit names only packs that are stored, or that it carries. A
+//! commit or a checkpoint is deleted only once both copies of a later checkpoint have all that it has. A pack is
+//! deleted only once every device that counts has seen that no file needs it.
 //!
-//! Locks are taken in the order `tidying`, `ledger`, `reserve`, `state`. The last is never held during a request,
-//! but it is while a local store sets room aside.
+//! Locks are taken in the order `following`, `gate`, `tidying`, `ledger`, `reserve`, `state`. The last is never held
+//! during a request, but it is while a local store sets room aside. A merge takes the gate late, and so only tries.
 
 mod cache;
+mod checkpoint;
+mod collect;
 mod commit;
+mod copy_up;
 mod drafts;
 mod file;
+mod follow;
 mod full;
 mod inspect;
 mod keeper;
 mod node;
 mod outbox;
 mod read;
+mod register;
 mod room;
 mod session;
 mod tidy;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::os::unix::net::UnixDatagram;
-use std::sync::{Arc, OnceLock, Weak};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use foldhash::HashMap;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use plyfs_core::{Access, Errno, Error, Kind, Node, Ply, Result};
 use plyfs_crypto::Key;
 
 use self::cache::Cache;
 use self::commit::Ledger;
-use self::node::ObjectNode;
+use self::follow::Watch;
+use self::full::Asker;
+pub(crate) use self::full::RESERVE;
+use self::node::{Held, ObjectNode, Tie};
 use self::outbox::Outbox;
 use self::room::{CommitRoom, Effect};
 use crate::crew::Crew;
-use crate::history::Head;
-use crate::lease::{Holder, Lease};
-use crate::store::Store;
+use crate::device::{Device, DeviceInfo};
+use crate::history::{self, Chains, Head, Layout};
+use crate::pack::Pack;
+use crate::store::{Area, Name, Reach, Spool, Store};
 use crate::tree::{Id, PRIVATE, ROOT, Tree};
+use crate::v1;
 use crate::vault::{Label, SIZES, Vault};
+
+/// So many commits are read, or objects deleted, at a time.
+const REQUESTS: usize = 8;
+
+/// Is told the [heads](Status::heads) after each commit, and before the tree shows other devices' changes.
+pub type Witness = Arc<dyn Fn(&[Head]) + Send + Sync>;
 
 /// How a tree is opened.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// There is one writer at a time. Readers follow it.
+    /// Each device may have one writer. Readers write nothing, so no packs are kept for them.
     pub access: Access,
-    /// Whether threads upload, commit, tidy and read ahead. Without them only a sync commits, and the lease is not
-    /// renewed.
+    /// Whether threads upload, commit, follow, tidy and read ahead. Without them only a sync commits, and only
+    /// [`Objects::refresh`] follows.
     pub background: bool,
-    /// Whether to go on from the last whole state if the history is damaged, and to delete what crashes have left.
+    /// Whether to go on without the commits that are lost, and to delete what crashes have left.
     pub salvage: bool,
-    /// A commit that the store must still have, or have passed.
-    pub remembered: Option<Head>,
+    /// Commits that the store must still have, or have passed.
+    pub remembered: Vec<Head>,
+    /// Whatever keeps those.
+    pub witness: Option<Witness>,
+    /// Who opens it.
+    pub device: Device,
     /// The same store behind a cache, through which content is read.
     pub cache: Option<Arc<dyn Store>>,
+    /// The layer of the store that takes writes in an outage. Without one, `write` and `close` fail then.
+    pub spool: Option<Arc<Spool>>,
+    /// Where a migration from format 1 puts the commits.
+    pub area: Area,
+    /// Whether the writer must be the only one, as under a ply that keeps several trees alike.
+    pub is_exclusive: bool,
     /// The size of a full pack: one of the [`SIZES`], from 256 KiB up.
     pub pack_size: usize,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let pack_size = SIZES[SIZES.len() - 1];
         Self {
             access: Access::Write,
             background: true,
             salvage: false,
-            remembered: None,
+            remembered: Vec::new(),
+            witness: None,
+            device: Device::default(),
             cache: None,
-            pack_size,
+            spool: None,
+            area: Area::Log,
+            is_exclusive: false,
+            pack_size: SIZES[SIZES.len() - 1],
         }
+    }
+}
+
+impl Options {
+    fn threads(&self, reach: Reach) -> usize {
+        if self.background && reach != Reach::Local { REQUESTS } else { 1 }
     }
 }
 
@@ -80,16 +119,22 @@ impl Default for Options {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Status {
-    /// Its newest commit.
-    pub head: Head,
+    /// Its newest commits. A state that has these has all the others.
+    pub heads: Vec<Head>,
+    /// It grows with each commit.
+    pub clock: u64,
+    /// How many commits in the store wait for one that is not there.
+    pub waiting: usize,
+    /// The conflict copies, from the top of the tree.
+    pub conflicts: Vec<PathBuf>,
+    /// Whether opening has migrated it from format 1.
+    pub has_migrated: bool,
     /// The bytes of files that are not in the store yet.
     pub unsent: u64,
     /// The bytes that its packs take in the store.
     pub stored: u64,
     /// The bytes of files in those packs, before compression.
     pub live: u64,
-    /// Whether the store has been seen to refuse a taken name. If not, a writer's lease is only advisory.
-    pub exclusive: bool,
     /// Whether the store has lately been full.
     pub full: bool,
     /// Why the last attempt to reach the store failed, or why nothing can be written any more.
@@ -115,17 +160,26 @@ impl Drop for Life {
 struct Shared {
     vault: Vault,
     options: Options,
-    /// Random. It tells this writer's lease and commits from another's.
-    session: u64,
+    /// It changes only for a reader, when the tree is migrated.
+    layout: Mutex<Layout>,
+    /// The id of this writer's chain. It is random, so a copy of a machine begins another.
+    writer: u64,
+    is_exclusive: AtomicBool,
+    has_migrated: bool,
     /// Whether the store has [rooms](crate::store::Room).
     holds_room: bool,
     state: Mutex<State>,
     /// Nodes that were dropped while the state could not be locked. A thread waits to forget them.
-    dropped: Mutex<Vec<(Id, Weak<ObjectNode>)>>,
+    dropped: Mutex<Vec<Arc<Tie>>>,
     /// Signals the end of an upload.
     landed: Condvar,
     /// Wakes the keeper.
     alarm: Condvar,
+    /// Signals the end of a look at the store.
+    followed: Condvar,
+    following: Mutex<()>,
+    /// Shared by the calls that change the tree, and held alone by a merge.
+    gate: RwLock<()>,
     ledger: Mutex<Ledger>,
     /// How many of the reserve's objects have been given up.
     reserve: Mutex<usize>,
@@ -141,22 +195,34 @@ struct Shared {
 
 struct State {
     tree: Tree,
-    held: HashMap<Id, Weak<ObjectNode>>,
+    held: HashMap<Id, Held>,
     outbox: Outbox,
     commit_room: CommitRoom,
     /// How often unsent content of a held file has been dropped.
     losses: HashMap<Id, u32>,
     /// Objects that nothing needs.
     garbage: Vec<Label>,
-    head: Head,
-    /// When a writer has to commit, or a reader to look for commits.
+    /// The commits that the tree has. A writer changes them only under the ledger's lock.
+    chains: Chains,
+    /// How many of each writer's commits wait for another.
+    waiting: BTreeMap<u64, usize>,
+    /// The packs that other writers' last commits carry, with their numbers.
+    carried: BTreeMap<u64, (u64, Arc<Pack>)>,
+    /// For a reader of a tree that has not been migrated.
+    format_1: Option<v1::State>,
+    watch: Watch,
+    /// When dead packs were last deleted.
+    collected: Option<Instant>,
+    /// When a writer has to commit.
     due: Option<Instant>,
     trouble: Option<Error>,
     /// Why nothing can be changed.
     barred: Option<Error>,
     /// How many more writes go straight through to the store, since it has been full.
     wary: u32,
-    exclusive: bool,
+    /// Whether earlier writers may have left objects that nothing needs.
+    has_litter: bool,
+    is_closed: bool,
     /// A writer has it until it is closed.
     beacon: Option<UnixDatagram>,
 }
@@ -174,33 +240,34 @@ impl Shared {
         self.options.access == Access::Write
     }
 
-    /// The state, for a call that changes nothing.
-    fn view(self: &Arc<Self>) -> Locked<'_> {
-        if !self.is_writer() {
-            self.follow_if_due();
-        }
-        self.state.lock()
+    fn layout(&self) -> Layout {
+        *self.layout.lock()
+    }
+
+    fn area(&self) -> Area {
+        self.layout().area
+    }
+
+    fn threads(&self) -> usize {
+        self.options.threads(self.vault.store.reach())
     }
 }
 
 impl Objects {
     /// Makes an empty tree. `EEXIST` if the key has one in this store.
-    pub fn create(store: Arc<dyn Store>, key: &Key) -> Result<()> {
-        session::create(&Vault::new(store, key))
+    pub fn create(store: Arc<dyn Store>, key: &Key, layout: Layout) -> Result<()> {
+        session::create(&Vault::new(store, key), layout)
     }
 
     /// Whether the key has a tree in this store, whole or not.
     pub fn exists(store: Arc<dyn Store>, key: &Key) -> Result<bool> {
-        session::exists(&Vault::new(store, key))
+        history::exists(&Vault::new(store, key))
     }
 
-    /// Who is writing to the tree.
-    pub fn holder(store: Arc<dyn Store>, key: &Key) -> Result<Option<Holder>> {
-        Ok(Lease::read(&Vault::new(store, key))?.and_then(|lease| lease.holder()))
-    }
-
-    /// Reads the whole tree into memory. `ENOENT` if there is none, `EBUSY` for a second writer, `EPROTO` for a
-    /// newer format, and damage if its history is broken or has been rolled back.
+    /// Reads the whole tree into memory. A writer migrates one of format 1.
+    ///
+    /// `ENOENT` if there is none, `EBUSY` beside a writer that excludes this one, `EPROTO` for a newer format,
+    /// `ESTALE` if it has been rolled back, and damage if a part of its history has been changed.
     pub fn open(store: Arc<dyn Store>, key: &Key, options: Options) -> Result<Arc<Self>> {
         if !SIZES.contains(&options.pack_size) || options.pack_size < outbox::LEAST_PACK {
             return Err(Error::new(Errno::INVAL, format!("no pack can have {} bytes", options.pack_size)));
@@ -213,17 +280,45 @@ impl Objects {
         let state = self.0.0.state.lock();
         let (stored, live) = state.tree.stored();
         Status {
-            head: state.head,
+            heads: state.chains.heads(),
+            clock: state.chains.clock(),
+            waiting: state.waiting.values().sum(),
+            conflicts: state.tree.conflicts(),
+            has_migrated: self.0.0.has_migrated,
             unsent: state.unsent(),
             stored,
             live,
-            exclusive: state.exclusive,
             full: state.wary > 0,
-            trouble: state.trouble.as_ref().map(Error::to_string),
+            trouble: state.trouble.as_ref().or(state.watch.trouble.as_ref()).map(Error::to_string),
         }
     }
 
-    /// Stores everything and lets the next writer in. Even if that fails, nothing can be changed afterwards, so
+    /// Merges what other devices have stored. A writer then commits, which acknowledges that.
+    pub fn refresh(&self) -> Result<()> {
+        self.0.0.follow().and_then(|()| self.0.0.sync(Asker::Names))
+    }
+
+    /// Changes [`Options::is_exclusive`].
+    pub fn set_exclusive(&self, is_exclusive: bool) {
+        self.0.0.is_exclusive.store(is_exclusive, Ordering::Relaxed);
+    }
+
+    /// Makes no request.
+    pub fn devices(&self) -> Vec<DeviceInfo> {
+        self.0.0.state.lock().chains.devices(self.0.0.options.device.id)
+    }
+
+    /// Keeps no more packs for a device, until it commits again.
+    pub fn forget(&self, device: u64) -> Result<()> {
+        self.0.0.forget_device(device)
+    }
+
+    /// The ranges of stored objects that hold the files at or under a path from the top, or all files.
+    pub fn content_of(&self, path: Option<&Path>) -> Result<Vec<(Name, Range<usize>)>> {
+        self.0.0.content_of(path)
+    }
+
+    /// Stores everything and ends this writer's chain. Even if that fails, nothing can be changed afterwards, so
     /// [`settle`](Ply::settle) first. Any later call of either repeats the outcome.
     pub fn close(&self) -> Result<()> {
         self.0.0.close()

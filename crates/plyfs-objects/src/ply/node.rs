@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -22,12 +23,38 @@ const ENDLESS: u64 = 1 << 50;
 
 pub struct ObjectNode {
     life: Arc<Life>,
-    this: Weak<Self>,
-    pub id: Id,
+    pub tie: Arc<Tie>,
     kind: Kind,
 }
 
+/// What a held node shares with the state, which must be able to look at it without holding the node.
+pub struct Tie {
+    /// It changes only in a merge, so it stays while the state is locked or the gate is held.
+    id: AtomicU64,
+    pub opens: AtomicU32,
+}
+
+impl Tie {
+    pub fn id(&self) -> Id {
+        self.id.load(Relaxed)
+    }
+}
+
+pub struct Held {
+    node: Weak<ObjectNode>,
+    pub tie: Arc<Tie>,
+}
+
 impl State {
+    /// Lets a held node go on under another id.
+    pub(super) fn move_held(&mut self, old: Id, new: Id) {
+        let Some(held) = self.held.remove(&old) else { return };
+        held.tie.id.store(new, Relaxed);
+        self.held.entry(new).or_insert(held);
+        let losses = self.losses.remove(&old);
+        self.losses.extend(losses.map(|losses| (new, losses)));
+    }
+
     /// Frees a node that has lost a name, if that was its last and nobody holds it.
     fn reap(&mut self, id: Id) -> bool {
         !self.held.contains_key(&id) && self.tree.release(id)
@@ -37,11 +64,16 @@ impl State {
 impl ObjectNode {
     /// The result must not be dropped while the state is locked.
     pub(super) fn hold(life: &Arc<Life>, state: &mut State, id: Id, kind: Kind) -> Arc<Self> {
-        state.held.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let node = Arc::new_cyclic(|this| Self { life: life.clone(), this: this.clone(), id, kind });
-            state.held.insert(id, node.this.clone());
+        state.held.get(&id).and_then(|held| held.node.upgrade()).unwrap_or_else(|| {
+            let tie = Arc::new(Tie { id: id.into(), opens: 0.into() });
+            let node = Arc::new(Self { life: life.clone(), tie: tie.clone(), kind });
+            state.held.insert(id, Held { node: Arc::downgrade(&node), tie });
             node
         })
+    }
+
+    pub fn id(&self) -> Id {
+        self.tie.id()
     }
 
     pub(super) fn shared(&self) -> &Arc<Shared> {
@@ -54,7 +86,8 @@ impl ObjectNode {
     }
 
     fn look<T>(&self, call: impl FnOnce(&Inode) -> Result<T>) -> Result<T> {
-        call(self.shared().view().tree.get(self.id)?)
+        let state = self.shared().view();
+        call(state.tree.get(self.id())?)
     }
 
     /// Runs a call that makes the tree larger. `more` is as for [`Shared::change`].
@@ -83,26 +116,27 @@ impl ObjectNode {
 
     /// What a new entry's ACLs add to a commit. A directory gets two.
     fn inherited_bound(&self, tree: &Tree) -> usize {
-        2 * tree.xattrs_bound(self.id)
+        2 * tree.xattrs_bound(self.id())
     }
 
-    fn id_of(&self, other: &dyn Node) -> Result<Id> {
+    fn tie_of<'a>(&self, other: &'a dyn Node) -> Result<&'a Tie> {
         if self.kind != Kind::Directory {
             return Err(Errno::NOTDIR.into());
         }
         let other = downcast::<Self>(other)?;
-        if Arc::ptr_eq(&self.life, &other.life) { Ok(other.id) } else { Err(Errno::XDEV.into()) }
+        if Arc::ptr_eq(&self.life, &other.life) { Ok(&other.tie) } else { Err(Errno::XDEV.into()) }
     }
 
     fn remove(&self, name: &OsStr, a_directory: bool) -> Result<()> {
-        self.free(|state| state.tree.remove((self.id, name), a_directory).map(|id| _ = state.reap(id)))
+        self.free(|state| state.tree.remove((self.id(), name), a_directory).map(|id| _ = state.reap(id)))
     }
 }
 
 impl Shared {
-    fn forget(&self, state: &mut State, id: Id, node: &Weak<ObjectNode>) {
+    fn forget(&self, state: &mut State, tie: &Arc<Tie>) {
+        let id = tie.id();
         // A lookup may have made a successor while this waited for the lock.
-        if state.held.get(&id).is_some_and(|held| held.ptr_eq(node)) {
+        if state.held.get(&id).is_some_and(|held| Arc::ptr_eq(&held.tie, tie)) {
             state.held.remove(&id);
             state.losses.remove(&id);
             if state.reap(id) {
@@ -114,7 +148,7 @@ impl Shared {
     fn forget_dropped(&self) {
         let mut state = self.state.lock();
         let dropped = std::mem::take(&mut *self.dropped.lock());
-        dropped.iter().for_each(|(id, node)| self.forget(&mut state, *id, node));
+        dropped.iter().for_each(|tie| self.forget(&mut state, tie));
     }
 }
 
@@ -124,10 +158,10 @@ impl Drop for ObjectNode {
         let shared = self.shared();
         let wait = || shared.dropped.lock().is_empty().then_some(Duration::from_millis(500));
         if let Some(mut state) = shared.state.try_lock().or_else(|| shared.state.try_lock_for(wait()?)) {
-            return shared.forget(&mut state, self.id, &self.this);
+            return shared.forget(&mut state, &self.tie);
         }
         let mut dropped = shared.dropped.lock();
-        dropped.push((self.id, self.this.clone()));
+        dropped.push(self.tie.clone());
         let (is_first, own) = (dropped.len() == 1, shared.clone());
         drop(dropped);
         if is_first && plyfs_core::threads::spawn("plyfs-forget", move || own.forget_dropped()).is_err() {
@@ -142,29 +176,29 @@ impl Node for ObjectNode {
     }
 
     fn attr(&self) -> Result<Attr> {
-        self.look(|inode| Ok(inode.attr(self.id)))
+        self.look(|inode| Ok(inode.attr(self.id())))
     }
 
     fn set_attr(&self, change: &SetAttr) -> Result<Attr> {
-        let acl = |tree: &Tree| tree.xattrs_bound(self.id);
+        let acl = |tree: &Tree| tree.xattrs_bound(self.id());
         self.alter(acl, |state| {
-            state.tree.set_attr(self.id, change)?;
-            Ok(state.tree.get(self.id)?.attr(self.id))
+            state.tree.set_attr(self.id(), change)?;
+            Ok(state.tree.get(self.id())?.attr(self.id()))
         })
     }
 
     fn lookup(&self, name: &OsStr) -> Result<Found> {
         let mut state = self.shared().view();
-        let id = state.tree.lookup((self.id, name))?;
+        let id = state.tree.visit((self.id(), name))?;
         self.found(&mut state, id)
     }
 
     fn list(&self) -> Result<Vec<DirEntry>> {
         let tree = &self.shared().view().tree;
-        let entries = tree.get(self.id)?.directory()?.entries.iter();
+        let entries = tree.get(self.id())?.directory()?.entries.iter();
         entries
-            .map(|(name, &id)| {
-                Ok(DirEntry { name: OsStr::from_bytes(name).into(), kind: tree.get(id)?.meta.kind })
+            .map(|(name, entry)| {
+                Ok(DirEntry { name: OsStr::from_bytes(name).into(), kind: tree.get(entry.id)?.meta.kind })
             })
             .collect()
     }
@@ -172,24 +206,25 @@ impl Node for ObjectNode {
     fn create(&self, name: &OsStr, new: &NewNode<'_>) -> Result<Found> {
         let acls = |tree: &Tree| self.inherited_bound(tree);
         self.grow(acls, |state| {
-            state.tree.create(self.id, Some(name), new).and_then(|id| self.found(state, id))
+            state.tree.create(self.id(), Some(name), new).and_then(|id| self.found(state, id))
         })
     }
 
     fn create_open(&self, name: Option<&OsStr>, new: &NewNode<'_>) -> Result<(Found, Arc<dyn File>)> {
         let acls = |tree: &Tree| self.inherited_bound(tree);
         self.grow(acls, |state| {
-            let id = state.tree.create(self.id, name, &NewNode { kind: Kind::File, ..*new })?;
+            let id = state.tree.create(self.id(), name, &NewNode { kind: Kind::File, ..*new })?;
             let found = self.found(state, id)?;
             Ok((found, ObjectFile::open(Self::hold(&self.life, state, id, Kind::File), Access::Write, state)))
         })
     }
 
     fn link(&self, name: &OsStr, node: &dyn Node) -> Result<Attr> {
-        let id = self.id_of(node)?;
-        let content = |tree: &Tree| tree.link_bound(id);
+        let tie = self.tie_of(node)?;
+        let content = |tree: &Tree| tree.link_bound(tie.id());
         self.grow(content, |state| {
-            state.tree.link((self.id, name), id)?;
+            let id = tie.id();
+            state.tree.link((self.id(), name), id)?;
             Ok(state.tree.get(id)?.attr(id))
         })
     }
@@ -203,12 +238,13 @@ impl Node for ObjectNode {
     }
 
     fn rename(&self, name: &OsStr, directory: &dyn Node, new_name: &OsStr, how: Rename) -> Result<()> {
-        let (from, to) = ((self.id, name), (self.id_of(directory)?, new_name));
+        let directory = self.tie_of(directory)?;
+        let (from, to) = (|| (self.id(), name), || (directory.id(), new_name));
         // A stored file must not give way to one for which there may never be room.
         let at_risk = |State { tree, commit_room, wary, .. }: &State| {
             let has_room = *wary == 0 && commit_room.is_allocated();
-            let replaces = how == Rename::Replace && !has_room && tree.lookup(to).is_ok();
-            let id = tree.lookup(from).ok().filter(|&id| replaces && tree.is_unsent(id))?;
+            let replaces = how == Rename::Replace && !has_room && tree.lookup(to()).is_ok();
+            let id = tree.lookup(from()).ok().filter(|&id| replaces && tree.is_unsent(id))?;
             Some(tree.replacing_len() + tree.get(id).ok()?.extents().ok()?.room)
         };
         let state = self.shared().state.lock();
@@ -224,7 +260,7 @@ impl Node for ObjectNode {
                 if state.wary > 0 && at_risk(state).is_some() {
                     return Err(Errno::NOSPC.into());
                 }
-                let replaced = state.tree.rename(from, to, how)?;
+                let replaced = state.tree.rename(from(), to(), how)?;
                 Ok(_ = replaced.map(|id| state.reap(id)))
             },
         )
@@ -239,11 +275,11 @@ impl Node for ObjectNode {
 
     fn open(&self, access: Access) -> Result<Arc<dyn File>> {
         let mut state = self.shared().view();
-        state.tree.get(self.id)?.extents()?;
+        state.tree.get(self.id())?.extents()?;
         if access == Access::Write {
             state.check_writable()?;
         }
-        Ok(ObjectFile::open(Self::hold(&self.life, &mut state, self.id, self.kind), access, &state))
+        Ok(ObjectFile::open(Self::hold(&self.life, &mut state, self.id(), self.kind), access, &state))
     }
 
     fn xattr(&self, name: &OsStr) -> Result<Vec<u8>> {
@@ -255,11 +291,11 @@ impl Node for ObjectNode {
     }
 
     fn set_xattr(&self, name: &OsStr, value: &[u8], how: SetXattr) -> Result<()> {
-        self.grow(|_| value.len(), |state| state.tree.set_xattr(self.id, name.as_bytes(), Some(value), how))
+        self.grow(|_| value.len(), |state| state.tree.set_xattr(self.id(), name.as_bytes(), Some(value), how))
     }
 
     fn remove_xattr(&self, name: &OsStr) -> Result<()> {
-        self.free(|state| state.tree.set_xattr(self.id, name.as_bytes(), None, SetXattr::Replace))
+        self.free(|state| state.tree.set_xattr(self.id(), name.as_bytes(), None, SetXattr::Replace))
     }
 
     fn mark_read(&self) -> Result<()> {
@@ -278,8 +314,8 @@ impl Node for ObjectNode {
         let is_low = shared.vault.store.space().is_some_and(is_low);
         let state = shared.state.lock();
         let is_tight = is_low || state.wary > 0;
-        let may_free =
-            is_tight && state.barred.is_none() && (state.due.is_some() || !state.garbage.is_empty());
+        let has_waste = || state.due.is_some() || !state.garbage.is_empty() || state.dead_packs().next().is_some();
+        let may_free = is_tight && state.barred.is_none() && has_waste();
         drop(state);
         // Whoever asks on a full store wants to see what deleting has freed.
         if may_free {
@@ -293,6 +329,6 @@ impl Node for ObjectNode {
     }
 
     fn inspect(&self, how: Inspect, _: Option<&dyn Judge>) -> Result<Vec<Finding>> {
-        self.shared().inspect(self.id, how)
+        self.shared().inspect(self.id(), how)
     }
 }

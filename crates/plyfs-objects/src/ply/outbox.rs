@@ -57,8 +57,8 @@ impl Outbox {
 }
 
 impl State {
-    pub(super) fn new_pack(&mut self, limit: usize) -> Result<Builder> {
-        Ok(Builder::new(self.tree.number_pack()?, limit, self.outbox.spare.pop().unwrap_or_default()))
+    pub(super) fn new_pack(&mut self, limit: usize) -> Builder {
+        Builder::new(self.tree.number_pack(), limit, self.outbox.spare.pop().unwrap_or_default())
     }
 
     pub(super) fn unsent(&self) -> u64 {
@@ -86,7 +86,7 @@ impl Shared {
         piece: &[u8],
         packed: Option<&[u8]>,
     ) -> Result<()> {
-        let mut state = self.make_way(|_| packed.unwrap_or(piece).len())?;
+        let mut state = self.make_way(|_| packed.unwrap_or(piece).len(), |tree| tree.first_edit_bound(id))?;
         let extent = state.add_to_open(piece, packed);
         state.tree.write(id, (offset, extent))?;
         state.tree.touch(id).map(Inode::modified)
@@ -94,19 +94,21 @@ impl Shared {
 
     /// Writes less than a piece.
     pub(super) fn add_small(self: &Arc<Self>, id: Id, offset: u64, data: &[u8]) -> Result<()> {
-        let mut state = self.make_way(|drafts| drafts.growth(id, offset, data))?;
+        let mut state = self.make_way(|drafts| drafts.growth(id, offset, data), |tree| tree.first_edit_bound(id))?;
         state.draft(id, offset, data)?;
         state.tree.touch(id).map(Inode::modified)
     }
 
     /// Locks the state once the open pack takes `len` bytes beside the drafts, and room is held for it and its commit.
-    fn make_way(self: &Arc<Self>, len: impl Fn(&Drafts) -> usize) -> Result<Locked<'_>> {
+    /// `more` is as for [`Shared::change`].
+    pub(super) fn make_way(self: &Arc<Self>, len: impl Fn(&Drafts) -> usize, more: impl Fn(&Tree) -> usize) -> Result<Locked<'_>> {
         let mut guard = self.state.lock();
         loop {
             let state = &mut *guard;
             state.check_writable()?;
             self.commit_soon(state);
-            self.hold_commit(state, Tree::CALL_BOUND)?;
+            let more = Tree::CALL_BOUND + if self.holds_room { more(&state.tree) } else { 0 };
+            self.hold_commit(state, more)?;
             let Outbox { drafts, open, room, .. } = &mut state.outbox;
             let len = drafts.len() + len(drafts);
             if let Some(open) = open.as_ref().filter(|open| open.fits(len)) {
@@ -127,7 +129,7 @@ impl Shared {
                     self.wait_for(&mut guard, oldest)?
                 }
                 _ => {
-                    state.outbox.open = Some(state.new_pack(self.options.pack_size)?);
+                    state.outbox.open = Some(state.new_pack(self.options.pack_size));
                     state.outbox.room = self.vault.store.room();
                 }
             }

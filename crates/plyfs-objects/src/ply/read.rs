@@ -2,24 +2,51 @@
 //! or in the store.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use plyfs_core::{Errno, Error, Result, background};
 
-use super::Shared;
 use super::cache::Source;
-use crate::pack::{self, extract};
-use crate::store::Store;
+use super::node::Tie;
+use super::{Shared, State};
+use crate::pack::{self, Pack, extract};
+use crate::store::{Name, Store};
 use crate::tree::{Extent, Id, Placed, Stage};
 use crate::vault::Label;
 
+impl State {
+    fn carried_pack(&self, number: u64) -> Option<&Arc<Pack>> {
+        self.carried.values().find(|carried| carried.0 == number).map(|(_, pack)| pack)
+    }
+}
+
 impl Shared {
+    pub(super) fn content_of(&self, path: Option<&Path>) -> Result<Vec<(Name, Range<usize>)>> {
+        let state = self.state.lock();
+        let stored = |extent: Extent| {
+            let pack = state.tree.packs.get(&extent.pack).filter(|pack| pack.stage != Stage::Unsent)?;
+            Some((pack.id, extent)).filter(|_| state.carried_pack(extent.pack).is_none())
+        };
+        let extents: Vec<_> = state.tree.extents_under(path)?.into_iter().filter_map(stored).collect();
+        drop(state);
+        let name = |id, number| self.cache.seal(&self.vault, id, number).name;
+        Ok(extents.into_iter().map(|(id, it)| (name(id, it.pack), pack::frames(it.stored()))).collect())
+    }
+
+    /// A pack may be gone because another writer has replaced what it held. None does that to a writer that it counts.
+    pub(super) fn follow_after_damage(self: &Arc<Self>) {
+        if !self.is_writer() {
+            let _ = self.follow();
+        }
+    }
+
     /// Fills as much of `buffer` as lies before the end of the file, and returns how much.
-    pub(super) fn read(self: &Arc<Self>, id: Id, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    pub(super) fn read(self: &Arc<Self>, tie: &Tie, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let mut failed: Option<(Placed, Error)> = None;
         'planning: loop {
             let state = self.view();
-            let inode = state.tree.get(id)?;
+            let inode = state.tree.get(tie.id())?;
             let len = inode.meta.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
             let extents: Vec<_> = inode.extents()?.slice(offset..offset + len as u64).collect();
             drop(state);
@@ -34,9 +61,7 @@ impl Shared {
                 match self.read_extent(extent, &mut buffer[start..done]) {
                     // The bytes may have moved, and their pack been deleted, since they were looked up.
                     Err(error) if error.is_damage() => {
-                        if !self.is_writer() {
-                            self.follow();
-                        }
+                        self.follow_after_damage();
                         failed = Some((placed, error));
                         continue 'planning;
                     }
@@ -77,8 +102,8 @@ impl Shared {
                 open.read(at, out);
                 return Ok(());
             }
-            if let Some(parcel) = state.outbox.parcels.get(&extent.pack) {
-                let pack = parcel.pack.clone();
+            let parcel = state.outbox.parcels.get(&extent.pack).map(|parcel| &parcel.pack);
+            if let Some(pack) = parcel.or_else(|| state.carried_pack(extent.pack)).cloned() {
                 drop(state);
                 return pack.read(at, out);
             }

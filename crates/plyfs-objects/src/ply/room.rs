@@ -8,17 +8,18 @@
 
 use std::sync::Arc;
 
+use parking_lot::RwLockReadGuard;
 use plyfs_core::Result;
 
 use super::full::{Asker, is_full};
 use super::{Locked, Shared, State};
-use crate::history::COMMIT_INLINE;
+use crate::history::INLINE;
 use crate::store::{Hold, Room};
 use crate::tree::Tree;
 use crate::vault::Vault;
 
 /// A commit's fields, but for its records.
-const COMMIT_FIELDS: usize = 128;
+const COMMIT_FIELDS: usize = 2 << 10;
 
 /// What a change does to the room that the tree takes, and so how hard room is looked for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,12 +43,8 @@ pub struct CommitRoom {
 }
 
 impl CommitRoom {
-    pub fn commit(&mut self) -> Option<&mut Box<dyn Room>> {
-        self.rooms.first_mut()
-    }
-
-    pub fn part(&mut self, index: usize) -> Option<&mut Box<dyn Room>> {
-        self.rooms.get_mut(index + 1)
+    pub fn part(&mut self, part: u16) -> Option<&mut Box<dyn Room>> {
+        self.rooms.get_mut(usize::from(part))
     }
 
     /// Whether changes have been accepted for it, and nobody can take it away.
@@ -66,10 +63,10 @@ impl CommitRoom {
         if len <= self.len {
             return Ok(());
         }
-        let parts = (0..len).step_by(Vault::NOTE_MAX).filter(|_| len > COMMIT_INLINE);
+        let parts = (0..len).step_by(Vault::NOTE_MAX).filter(|_| len > INLINE);
         let parts = parts.map(|start| Vault::NOTE_MAX.min(len - start));
         let (known, mut hold) = (self.rooms.len(), None);
-        let mut bodies = [len.min(COMMIT_INLINE) + COMMIT_FIELDS].into_iter().chain(parts).enumerate();
+        let mut bodies = [len.min(INLINE) + COMMIT_FIELDS].into_iter().chain(parts).enumerate();
         let held = bodies.try_for_each(|(index, body)| {
             if index == self.rooms.len() {
                 self.rooms.extend(vault.store.room());
@@ -102,9 +99,26 @@ impl Shared {
         }
     }
 
+    /// Keeps merges out until a change has been made. It first sees to it that the tree is current.
+    pub(super) fn enter(self: &Arc<Self>) -> RwLockReadGuard<'_, ()> {
+        drop(self.view());
+        self.gate.read()
+    }
+
     /// Runs a call that changes the tree, once there is room to commit it. `more` bounds what it adds to the
     /// records, beyond [`Tree::CALL_BOUND`].
     pub(super) fn change<T>(
+        self: &Arc<Self>,
+        effect: Effect,
+        more: impl Fn(&Tree) -> usize,
+        call: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<T> {
+        let _gate = self.enter();
+        self.change_within(effect, more, call)
+    }
+
+    /// The same for a caller that has [entered](Self::enter).
+    pub(super) fn change_within<T>(
         self: &Arc<Self>,
         effect: Effect,
         more: impl Fn(&Tree) -> usize,

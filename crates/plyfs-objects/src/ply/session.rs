@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use parking_lot::Mutex;
 use plyfs_core::{Access, Errno, Error, Result};
 
-use super::commit::{Checkpoint, Ledger};
+use super::checkpoint::{Checkpoint, Folds};
+use super::commit::Ledger;
+use super::follow::{Watch, build};
 use super::full::{Asker, RESERVE, put_reserve};
-use super::outbox::Outbox;
+use super::register::refuse_rivals;
 use super::{Cache, Options, Shared, State};
 use crate::crew::Crew;
-use crate::history::{Chain, Expected, Head, Payload, Root, encode};
-use crate::lease::{Lease, beacon};
-use crate::store::Put;
-use crate::tree::{ROOT, Scope, Tree};
+use crate::device::beacon;
+use crate::history::{self, End, Found, Layout, Step, Wanted};
+use crate::tree::{Scope, Tree};
+use crate::v1;
 use crate::vault::{Label, Vault, random_id};
 
 const UPLOADERS: usize = 4;
@@ -22,120 +23,144 @@ const FETCHERS: usize = 6;
 /// An unmount is not held up for more compaction than this.
 const SETTLING_ROUNDS: usize = 4;
 
-pub fn exists(vault: &Vault) -> Result<bool> {
-    for copy in 0..2 {
-        match vault.root(copy) {
-            Ok(None) => {}
-            Err(error) if !error.is_damage() => return Err(error),
-            _ => return Ok(true),
-        }
-    }
-    Ok(false)
-}
-
-pub fn create(vault: &Vault) -> Result<()> {
-    if exists(vault)? {
+pub fn create(vault: &Vault, layout: Layout) -> Result<()> {
+    if history::exists(vault)? {
         return Err(Error::new(Errno::EXIST, "the store already holds a tree of this volume"));
     }
     (0..RESERVE.len()).try_for_each(|index| put_reserve(vault, index))?;
-    let (head, mut tree) = (Head::first(0), Tree::default());
-    tree.add_top(ROOT);
-    let root = Root { head, checkpoint: head, records: Payload::Inline(tree.checkpoint()) };
-    (0..2).try_for_each(|copy| vault.put_root(copy, &root, Put::New))
+    history::create(vault, layout)
 }
 
-impl Shared {
-    pub(super) fn open(vault: Vault, options: Options) -> Result<Arc<Self>> {
-        let lease = Lease::read(&vault)?;
-        let is_writer = options.access == Access::Write;
-        lease.iter().filter(|_| is_writer).try_for_each(Lease::check_free)?;
-        // Listed before this writer's first commit, so nothing in it can be a later writer's.
-        let inventory = (lease.is_some() || options.salvage).then(|| vault.inventory()).transpose()?;
-        let commits = inventory.iter().flatten().filter_map(|label| match label {
-            Label::Commit(number) => Some(*number),
-            _ => None,
-        });
-        let expected = Expected {
-            remembered: options.remembered,
-            listed: commits.max().unwrap_or(0),
-            salvage: options.salvage,
-        };
-        let (chain, tree) = Chain::load(&vault, expected)?;
+/// Also says whether it has migrated the tree.
+fn find(vault: &Vault, options: &Options) -> Result<(Found, bool)> {
+    let salvager = options.salvage.then_some(options.device.id);
+    let wanted = Wanted { remembered: &options.remembered, salvager, threads: options.threads(vault.store.reach()) };
+    let mut found = history::find(vault, wanted)?;
+    let (Access::Write, Some(state)) = (options.access, &found.format_1) else { return Ok((found, false)) };
+    let Some(Step::Checkpoint { records, .. }) = found.news.steps.pop() else { return Err(Errno::INVAL.into()) };
+    let checkpoint = history::Checkpoint { chains: found.news.chains, records };
+    v1::migrate(vault, state, checkpoint, Layout { area: options.area, ..Layout::default() })?;
+    let mut found = history::find(vault, wanted)?;
+    found.news.has_skipped |= state.is_salvaged;
+    Ok((found, true))
+}
 
-        let session = random_id();
-        let threads = |count| if options.background { count } else { 0 };
-        let state = State {
-            outbox: Outbox::default(),
-            commit_room: Default::default(),
+impl State {
+    fn new(vault: &Vault, tree: Tree) -> Self {
+        Self {
             tree,
+            outbox: Default::default(),
+            commit_room: Default::default(),
             held: Default::default(),
             losses: Default::default(),
             garbage: Vec::new(),
-            head: chain.head,
+            chains: Default::default(),
+            waiting: Default::default(),
+            carried: Default::default(),
+            format_1: None,
+            watch: Watch::new(vault.store.reach()),
+            collected: None,
             due: None,
             trouble: None,
-            barred: (!is_writer).then(|| Errno::ROFS.into()),
+            barred: None,
             wary: 0,
-            exclusive: false,
-            beacon: is_writer.then(|| beacon(session)).transpose()?,
-        };
+            has_litter: false,
+            is_closed: false,
+            beacon: None,
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn open(mut vault: Vault, options: Options) -> Result<Arc<Self>> {
+        let (Found { layout, listing, mut news, format_1 }, has_migrated) = find(&vault, &options)?;
+        vault.cipher = layout.cipher;
+        let (is_writer, writer, has_skipped) = (options.access == Access::Write, random_id().max(1), news.has_skipped);
+        if is_writer {
+            refuse_rivals(&news.chains, &options)?;
+        }
+        if !news.waiting.is_empty() {
+            log::warn!("some changes do not show yet, since a commit that they follow is not in the store");
+        }
+        let mut folds = Folds::default();
+        folds.note(&news);
+        let mut state = State::new(&vault, build(&mut news)?);
+        (folds.listed, folds.is_frail, folds.checkpoint_nodes) = (listing, news.needs_checkpoint, state.tree.len());
+        state.learn(&vault, news);
+        state.tree.set_writer(writer);
+        (state.format_1, state.barred) = (format_1, (!is_writer).then(|| Errno::ROFS.into()));
+        state.beacon = is_writer.then(|| beacon(writer)).transpose()?;
+
+        let threads = |count| if options.background { count } else { 0 };
         let shared = Arc::new(Self {
             cache: Cache::new(vault.store.reach()),
             uploaders: Crew::new("plyfs-upload", threads(UPLOADERS)),
             fetchers: Crew::new("plyfs-fetch", threads(FETCHERS)),
             tidier: Crew::new("plyfs-tidy", threads(1)),
             holds_room: vault.store.room().is_some(),
+            is_exclusive: options.is_exclusive.into(),
+            layout: Mutex::new(layout),
             vault,
             options,
-            session,
+            writer,
+            has_migrated,
             state: Mutex::new(state),
             dropped: Mutex::default(),
             landed: Default::default(),
             alarm: Default::default(),
-            ledger: Mutex::new(Ledger::new(chain)),
+            followed: Default::default(),
+            following: Default::default(),
+            gate: Default::default(),
+            ledger: Mutex::new(Ledger::new(folds)),
             reserve: Default::default(),
             tidying: Default::default(),
             closed: Default::default(),
         });
         if is_writer {
-            shared.take_over(if lease.is_some() { Put::Replace } else { Put::New }, inventory)?;
-        } else {
-            shared.followed();
+            shared.begin(has_skipped).inspect_err(|_| shared.give_up())?;
         }
         Ok(shared)
     }
 
-    fn take_over(self: &Arc<Self>, lease: Put, inventory: Option<Vec<Label>>) -> Result<()> {
-        let taken = self.put_vital(Label::Lease, &encode(&Lease::new(self.session)), lease);
-        let is_salvaged = self.ledger.lock().is_salvaged();
-        taken.and_then(|()| self.fence()).map_err(|error| match self.state.lock().barred.is_some() {
-            false if !error.is(Errno::EXIST) => error,
-            _ => Error::new(Errno::BUSY, "another writer has just opened it"),
-        })?;
-        // What lies beyond a break in the history may be all that is left of some files.
-        if let Some(inventory) = inventory.filter(|_| !is_salvaged) {
-            self.adopt_litter(&inventory);
+    fn begin(self: &Arc<Self>, has_skipped: bool) -> Result<()> {
+        self.count_reserve()?;
+        let has_litter = self.register()? || self.options.salvage;
+        // The packs of a commit that is lost may be all that is left of some files.
+        if has_litter && !has_skipped {
+            let has_looked = self.adopt_litter().or_else(|error| if error.is_outage() { Ok(false) } else { Err(error) })?;
+            self.state.lock().has_litter = !has_looked;
         }
         self.start_keeper()
     }
 
-    /// Marks for deletion what an earlier writer stored and never committed, or released and never deleted.
-    fn adopt_litter(&self, inventory: &[Label]) {
-        let mut ledger = self.ledger.lock();
-        let mut spent = self.reserve.lock();
-        let mut state = self.state.lock();
-        let packs = state.tree.packs.iter().map(|(&number, pack)| Label::Pack(pack.id, number));
-        let needed: HashSet<_> = ledger.chain.needs().chain(packs).collect();
-        let is_litter = |label: &&Label| !needed.contains(label) && !matches!(label, Label::Reserve(_));
-        for &label in inventory.iter().filter(is_litter) {
-            // The older copy of the root may need it until the next checkpoint.
-            let is_kept = ledger.chain.is_frail && !matches!(label, Label::Pack(..));
-            if is_kept { &mut ledger.chain.objects } else { &mut state.garbage }.push(label);
+    /// Finds how much of the reserve an earlier writer has given up. Its first object is the last to be put back.
+    fn count_reserve(&self) -> Result<()> {
+        let has = |index: usize| match self.vault.has(Label::Reserve(index as u64)) {
+            Err(error) if error.is_outage() || error.is_damage() => Ok(true),
+            has => has,
+        };
+        if self.vault.store.is_away() || has(0)? {
+            return Ok(());
         }
-        let lacks = |index: &usize| !inventory.contains(&Label::Reserve(*index as u64));
-        *spent = (0..RESERVE.len()).rfind(lacks).map_or(0, |index| index + 1).max(*spent);
-        state.wary = state.wary.max((*spent > 0).into());
-        self.commit_soon(&mut state);
+        let mut spent = 1;
+        for index in 1..RESERVE.len() {
+            spent = if has(index)? { spent } else { index + 1 };
+        }
+        *self.reserve.lock() = spent;
+        self.state.lock().wary = 1;
+        Ok(())
+    }
+
+    /// Ends a chain whose opening has failed, so that it keeps nobody out.
+    fn give_up(self: &Arc<Self>) {
+        let mut ledger = self.ledger.lock();
+        if self.state.lock().chains.number(self.writer).is_some() {
+            (ledger.fenced, ledger.end) = (None, End::Untidy);
+            self.is_exclusive.store(false, std::sync::atomic::Ordering::Relaxed);
+            let _ = self.commit_with(&mut ledger, Scope::All, Checkpoint::Never);
+        }
+        let mut state = self.state.lock();
+        (state.beacon, state.is_closed, state.barred) = (None, true, Some(Errno::ROFS.into()));
     }
 
     pub(super) fn settle(self: &Arc<Self>) -> Result<()> {
@@ -155,7 +180,7 @@ impl Shared {
             };
             Error::new(error.errno(), format!("{unsent} unsent: {error}"))
         })?;
-        self.tidy(SETTLING_ROUNDS);
+        self.tidy(SETTLING_ROUNDS, true);
         Ok(())
     }
 
@@ -164,6 +189,9 @@ impl Shared {
     }
 
     fn leave(self: &Arc<Self>) -> Result<()> {
+        self.state.lock().is_closed = true;
+        // A merge that is under way may leave repairs to commit.
+        let _following = self.is_writer().then(|| self.following.lock());
         let settled = self.store_all();
         let mut state = self.state.lock();
         let Some(_beacon) = state.beacon.take() else { return settled };
@@ -174,23 +202,23 @@ impl Shared {
         if was_fenced {
             return Ok(());
         }
-        // Holding this, no compaction is under way, and none starts once the beacon is gone.
+        // Holding this, no compaction is under way, and none starts once the tree is barred.
         let _tidying = self.tidying.lock();
-        self.commit(Scope::All, Checkpoint::Closing)?;
-        // Everything is stored by now. A lease that stays only makes the next writer look for litter.
-        let is_swept = self.sweep().is_ok();
+        // What was written while the rest was stored.
+        self.commit(Scope::All, Checkpoint::Never)?;
+        // Everything is stored by now. A chain that does not end only makes the next writer look for litter.
+        self.end_chain().unwrap_or_else(|error| log::warn!("the volume was not marked as closed: {error}"));
         if self.holds_room {
             // Others may fill the disk before the next writer comes. If this fails, that writer tries again.
             let _ = self.restore_reserve();
         }
-        let ledger = self.ledger.lock();
-        let is_tidy = is_swept && !ledger.chain.is_frail && *self.reserve.lock() == 0;
-        let released = Lease::read(&self.vault).and_then(|lease| match lease {
-            Some(lease) if lease.session != self.session => Ok(()),
-            _ if is_tidy => self.vault.delete(Label::Lease),
-            _ => self.vault.put(Label::Lease, &encode(&Lease::default()), Put::Replace),
-        });
-        released.unwrap_or_else(|error| log::warn!("a lease was not given up: {error}"));
         Ok(())
+    }
+
+    fn end_chain(self: &Arc<Self>) -> Result<()> {
+        let is_tidy = self.delete_garbage().is_ok() && !self.state.lock().has_litter;
+        self.ledger.lock().end = if is_tidy { End::Clean } else { End::Untidy };
+        self.commit(Scope::All, Checkpoint::Closing)?;
+        self.delete_garbage()
     }
 }

@@ -1,11 +1,11 @@
-//! Reclaiming dead space: deleting what nothing needs, and moving what lives out of packs that are mostly dead.
+//! Reclaiming dead space: moving what lives out of packs that are mostly dead.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use plyfs_core::{Errno, Result};
 
-use super::commit::Checkpoint;
+use super::checkpoint::Checkpoint;
 use super::full::RESERVE;
 use super::{Shared, State};
 use crate::pack::{self, Builder, PIECE};
@@ -37,7 +37,7 @@ impl State {
     fn sparse_packs(&self, spoilt: &BTreeSet<u64>, full: usize) -> Vec<(u64, Usage)> {
         let has_room = |pack: &Usage| pack::frames(0..alive(pack) as usize + PIECE).end <= full;
         let is_sparse = |pack: &Usage| {
-            pack.stage == Stage::Committed && alive(pack) * 10 < cost(pack) * 7 && has_room(pack)
+            pack.stage == Stage::Committed && pack.live > 0 && alive(pack) * 10 < cost(pack) * 7 && has_room(pack)
         };
         let packs =
             self.tree.packs.iter().filter(|(number, pack)| is_sparse(pack) && !spoilt.contains(number));
@@ -60,32 +60,32 @@ fn first(packs: &[(u64, Usage)], limit: u64, weight: fn(&Usage) -> u64) -> &[(u6
 impl Shared {
     pub(super) fn tidy_soon(self: &Arc<Self>) {
         if !self.options.background {
-            self.tidy(1);
+            self.tidy(1, true);
         } else if !self.tidier.has_backlog() {
             let shared = self.clone();
-            self.tidier.run(move || while shared.tidy(1) {});
+            self.tidier.run(move || while shared.tidy(1, false) {});
         }
     }
 
     /// Says whether there may be more to do. What fails is left for the next time.
-    pub(super) fn tidy(self: &Arc<Self>, rounds: usize) -> bool {
+    pub(super) fn tidy(self: &Arc<Self>, rounds: usize, is_urgent: bool) -> bool {
         let mut spoilt = self.tidying.lock();
         (0..rounds).all(|_| {
-            self.tidy_once(&mut spoilt).unwrap_or_else(|error| {
+            self.tidy_once(&mut spoilt, is_urgent).unwrap_or_else(|error| {
                 log::warn!("dead space was not reclaimed: {error}");
                 false
             })
         })
     }
 
-    fn tidy_once(self: &Arc<Self>, spoilt: &mut BTreeSet<u64>) -> Result<bool> {
-        if self.state.lock().barred.is_some() {
+    fn tidy_once(self: &Arc<Self>, spoilt: &mut BTreeSet<u64>, is_urgent: bool) -> Result<bool> {
+        if self.state.lock().barred.is_some() || self.vault.store.is_away() {
             return Ok(false);
         }
-        if self.ledger.lock().wants(Checkpoint::IfDue, &self.state.lock().tree) {
+        if self.ledger.lock().folds.wants(Checkpoint::IfDue, &self.state.lock()) {
             self.commit(Scope::All, Checkpoint::IfDue)?;
         }
-        self.sweep()?;
+        self.sweep(is_urgent)?;
         let state = self.state.lock();
         let (packs, full) =
             (state.sparse_packs(spoilt, self.options.pack_size), self.options.pack_size as u64);
@@ -93,27 +93,26 @@ impl Shared {
         if state.wary > 0 || waste <= 2 * full + state.tree.packs.values().map(alive).sum::<u64>() / 4 {
             return Ok(false);
         }
+        // Copies would only take more room while the old packs have to stay.
+        if state.keeps_dead_packs(self.writer) {
+            return Ok(false);
+        }
         drop(state);
         let victims = first(&packs, ROUND * full, cost);
         self.empty(victims.iter().map(|(number, _)| *number).collect(), spoilt, RESERVE.len())?;
         self.commit(Scope::All, Checkpoint::Never)?;
-        self.sweep()?;
+        self.sweep(true)?;
         let state = self.state.lock();
         Ok(victims.iter().any(|(number, _)| !state.tree.packs.contains_key(number)))
-    }
-
-    /// Deletes the garbage.
-    pub(super) fn sweep(&self) -> Result<()> {
-        loop {
-            let Some(label) = self.state.lock().garbage.pop() else { return Ok(()) };
-            self.vault.delete(label).inspect_err(|_| self.state.lock().garbage.push(label))?;
-        }
     }
 
     /// Frees at once what can be freed on a full store.
     pub(super) fn reclaim(self: &Arc<Self>) {
         let mut spoilt = self.tidying.lock();
-        let reclaimed = self.sweep().and_then(|()| {
+        let reclaimed = self.sweep(true).and_then(|()| {
+            if self.state.lock().keeps_dead_packs(self.writer) {
+                return Ok(());
+            }
             let packs = self.state.lock().sparse_packs(&spoilt, self.options.pack_size);
             let victims = first(&packs, IN_RESERVE, alive);
             let moved = pack::size(victims.iter().map(|(_, pack)| alive(pack) as usize).sum()) as u64;
@@ -124,7 +123,7 @@ impl Shared {
             // The commit's room is for all changes, so it must not go to some of them.
             let is_allocated = self.state.lock().commit_room.is_allocated();
             self.commit(if is_allocated { Scope::All } else { Scope::Sent }, Checkpoint::Never)?;
-            self.sweep()
+            self.sweep(true)
         });
         reclaimed.unwrap_or_else(|error| log::debug!("no room was made: {error}"));
     }
@@ -174,7 +173,7 @@ impl Shared {
         if extents.is_empty() {
             return Ok(());
         }
-        let (mut pack, mut moves) = (self.state.lock().new_pack(self.options.pack_size)?, Vec::new());
+        let (mut pack, mut moves) = (self.state.lock().new_pack(self.options.pack_size), Vec::new());
         // A file's bytes end up side by side.
         extents.sort_unstable_by_key(|&(id, (offset, _))| (id, offset));
         let cut = extents
@@ -192,7 +191,7 @@ impl Shared {
             let Some(&(_, (start, first))) = run.first() else { continue };
             let packed = (first.packed > 0 || run.len() > 1).then(|| pack::compress(&buffer)).flatten();
             if !pack.fits(packed.as_deref().unwrap_or(&buffer).len()) {
-                let next = self.state.lock().new_pack(self.options.pack_size)?;
+                let next = self.state.lock().new_pack(self.options.pack_size);
                 self.ship(std::mem::replace(&mut pack, next), &std::mem::take(&mut moves), kept)?;
             }
             let new = pack.add(&buffer, packed.as_deref());
@@ -228,13 +227,15 @@ impl Shared {
             self.with_reserve(kept, || self.vault.store.put(&pack.seal.name, pack.object(), Put::Replace));
         let mut state = self.state.lock();
         let stands = put.and_then(|()| state.check_writable());
-        let stands =
-            stands.and_then(|()| self.hold_commit_to_free(&mut state, moves.len() * Tree::MOVE_BOUND));
+        let files: BTreeSet<_> = moves.iter().map(|&(id, ..)| id).collect();
+        let layouts: usize = files.into_iter().map(|id| state.tree.first_edit_bound(id)).sum();
+        let more = moves.len() * Tree::MOVE_BOUND + layouts;
+        let stands = stands.and_then(|()| self.hold_commit_to_free(&mut state, more));
         stands.inspect_err(|_| state.garbage.push(Label::Pack(pack.id, number)))?;
         state.tree.packs.insert(number, Usage { id: pack.id, stage: Stage::Sent, ..usage });
         for &(id, old, new) in moves {
             if state.tree.is_at(id, old) {
-                state.tree.write(id, (old.0, new))?;
+                state.tree.move_bytes(id, (old.0, new))?;
             }
         }
         self.commit_soon(&mut state);

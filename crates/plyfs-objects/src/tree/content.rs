@@ -13,6 +13,8 @@ pub struct Edit {
     pub size_before: u64,
     /// Where the new bytes are, unless it made a hole.
     pack: Option<u64>,
+    /// Whether the bytes are the same as before, and only lie elsewhere.
+    pub is_move: bool,
 }
 
 impl Tree {
@@ -25,6 +27,16 @@ impl Tree {
             return Ok(());
         }
         self.edit(id, range, Some(placed.1), size)
+    }
+
+    /// Puts a copy of some bytes in their place. Other devices see no change.
+    pub fn move_bytes(&mut self, id: Id, placed: Placed) -> Result<()> {
+        let size_before = self.get(id)?.meta.size;
+        self.begin_edits(id);
+        let (range, pack) = (span(&placed), Some(placed.1.pack));
+        let displaced = self.replace(id, range.clone(), Some(placed));
+        self.add_edit(id, Edit { range, displaced, size_before, pack, is_move: true });
+        Ok(())
     }
 
     /// Adds a write to the edit that began its draft, if it can. Otherwise each small write would be an edit.
@@ -64,11 +76,26 @@ impl Tree {
 
     fn edit(&mut self, id: Id, range: Range<u64>, extent: Option<Extent>, size: u64) -> Result<()> {
         let size_before = std::mem::replace(&mut self.touch(id)?.meta.size, size);
+        let is_emptied = extent.is_none() && range == (0..u64::MAX);
+        if !is_emptied {
+            self.begin_edits(id);
+        }
         let displaced = self.replace(id, range.clone(), extent.map(|extent| (range.start, extent)));
-        let edit = Edit { range, displaced, size_before, pack: extent.map(|extent| extent.pack) };
+        let pack = extent.map(|extent| extent.pack);
+        self.add_edit(id, Edit { range, displaced, size_before, pack, is_move: false });
+        Ok(())
+    }
+
+    fn begin_edits(&mut self, id: Id) {
+        self.changes.bound += self.first_edit_bound(id);
+    }
+
+    fn add_edit(&mut self, id: Id, edit: Edit) {
+        if !self.changes.edits.contains_key(&id) {
+            self.add_reminders(self.get(id).map_or(0, |inode| inode.parent));
+        }
         self.changes.edits.entry(id).or_insert_with(|| Vec::with_capacity(1)).push(edit);
         self.changes.bound += bound::EDIT;
-        Ok(())
     }
 
     /// Puts `new` in the place of all that lies in `range`, and returns that.

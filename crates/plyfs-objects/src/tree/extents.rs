@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -60,10 +61,10 @@ pub fn pieces(placed @ (offset, extent): Placed, step: u32) -> impl Iterator<Ite
 }
 
 /// Extents that do not overlap. Most files have one, for which a map would take ten times the memory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Extents {
     only: Option<Placed>,
-    many: BTreeMap<u64, Extent>,
+    many: Option<Arc<BTreeMap<u64, Extent>>>,
     /// The sum of their lengths.
     pub room: u64,
 }
@@ -71,8 +72,11 @@ pub struct Extents {
 impl Extents {
     /// Those that overlap `range`, whole.
     fn touching(&self, range: Range<u64>) -> impl Iterator<Item = Placed> {
-        let first = self.many.range(..=range.start).next_back().map_or(range.start, |(&offset, _)| offset);
-        let many = self.many.range(first..range.end.max(first)).map(|(&offset, &extent)| (offset, extent));
+        let Range { start, end } = range;
+        let many = self.many.iter().flat_map(move |many| {
+            let first = many.range(..=start).next_back().map_or(start, |(&offset, _)| offset);
+            many.range(first..end.max(first)).map(|(&offset, &extent)| (offset, extent))
+        });
         let overlaps =
             move |placed: &Placed| span(placed).start.max(range.start) < span(placed).end.min(range.end);
         self.only.into_iter().chain(many).filter(overlaps)
@@ -91,7 +95,7 @@ impl Extents {
     }
 
     pub fn count(&self) -> usize {
-        self.many.len() + usize::from(self.only.is_some())
+        self.many.as_ref().map_or(0, |many| many.len()) + usize::from(self.only.is_some())
     }
 
     /// Makes a hole, and returns what was there.
@@ -127,16 +131,16 @@ impl Extents {
 
     fn add(&mut self, placed: Placed) {
         self.room += u64::from(placed.1.len);
-        if self.only.is_none() && self.many.is_empty() {
-            self.only = Some(placed);
+        if self.count() == 0 {
+            (self.only, self.many) = (Some(placed), None);
         } else {
-            self.many.extend(self.only.take().into_iter().chain([placed]));
+            Arc::make_mut(self.many.get_or_insert_default()).extend(self.only.take().into_iter().chain([placed]));
         }
     }
 
     fn remove(&mut self, (offset, extent): Placed) {
         self.room -= u64::from(extent.len);
         self.only = None;
-        self.many.remove(&offset);
+        self.many.as_mut().map(|many| Arc::make_mut(many).remove(&offset));
     }
 }

@@ -6,7 +6,9 @@ use plyfs_core::{Attr, Errno, Kind, NAME_MAX, NewNode, Owner, Result, SetAttr, S
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
+use super::content::Edit;
 use super::extents::Extents;
+use super::version::{Dot, Version};
 use super::{Id, acl};
 
 const SET_UID: u32 = 0o4000;
@@ -41,6 +43,7 @@ pub struct Meta {
     #[serde(with = "StoredKind")]
     pub kind: Kind,
     pub mode: u32,
+    /// How many names it has. Records have 0 here.
     pub links: u32,
     pub uid: u32,
     pub gid: u32,
@@ -54,10 +57,17 @@ pub struct Meta {
     pub ctime: Time,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: Id,
+    pub dot: Dot,
+}
+
 #[derive(Default)]
 pub struct Directory {
-    pub parent: Option<Id>,
-    pub entries: BTreeMap<Bytes, Id>,
+    pub name: Bytes,
+    pub entries: BTreeMap<Bytes, Entry>,
+    pub subdirectories: u32,
 }
 
 pub enum Body {
@@ -69,6 +79,9 @@ pub enum Body {
 
 pub struct Inode {
     pub meta: Meta,
+    pub version: Version,
+    /// The directory in which it was last named or found.
+    pub parent: Id,
     pub body: Body,
     pub xattrs: BTreeMap<Bytes, Bytes>,
     /// Made without a name and not yet given one: the only state in which a nameless node can be linked.
@@ -82,7 +95,43 @@ impl Inode {
             Kind::Directory => Body::Directory(Directory::default()),
             _ => Body::Target(target.into()),
         };
-        Self { meta, body, xattrs: BTreeMap::new(), awaits_name: false }
+        Self { meta, version: Version::NEW, parent: 0, body, xattrs: BTreeMap::new(), awaits_name: false }
+    }
+
+    /// A copy of a file without its xattrs. It shares the extents until either changes.
+    pub fn layout_alone(&self) -> Self {
+        let mut copy = Self { version: self.version, ..Self::bare(self.meta, &[]) };
+        if let Ok(extents) = self.extents() {
+            copy.body = Body::File(extents.clone());
+        }
+        copy
+    }
+
+    /// A copy of a file as it was before its latest edits.
+    pub fn before(&self, edits: &[Edit]) -> Self {
+        let mut copy = Self { xattrs: self.xattrs.clone(), ..self.layout_alone() };
+        for edit in edits.iter().rev() {
+            if let Body::File(extents) = &mut copy.body {
+                extents.clear(edit.range.clone());
+                edit.displaced.iter().for_each(|&placed| extents.fill(placed));
+            }
+            copy.meta.size = edit.size_before;
+        }
+        copy
+    }
+
+    pub fn set_place(&mut self, parent: Id, name: &[u8]) {
+        self.parent = parent;
+        if let Body::Directory(directory) = &mut self.body
+            && *directory.name != *name
+        {
+            directory.name = name.into();
+        }
+    }
+
+    pub fn count_name(&mut self, parent: Id, name: &[u8]) {
+        self.meta.links = self.meta.links.saturating_add(1);
+        self.set_place(parent, name);
     }
 
     /// It has no name yet.
@@ -95,7 +144,7 @@ impl Inode {
             mode |= if kind == Kind::Directory { SET_GID } else { 0 };
         }
         let target = if kind == Kind::Symlink { new.target.as_encoded_bytes() } else { &[] };
-        let (links, device, size) = ((kind == Kind::Directory).into(), new.device, target.len() as u64);
+        let (links, device, size) = (0, new.device, target.len() as u64);
         let meta = Meta { kind, mode, links, uid, gid, device, size, atime: now, mtime: now, ctime: now };
         let mut inode = Self::bare(meta, target);
         if let Some(default) = parent.and_then(|parent| parent.xattrs.get(acl::DEFAULT)) {
@@ -120,6 +169,10 @@ impl Inode {
 
     pub fn attr(&self, serial: Id) -> Attr {
         let Meta { kind, mode, links, uid, gid, device, size, atime, mtime, ctime } = self.meta;
+        let links = match self.directory() {
+            Ok(directory) if links > 0 => directory.subdirectories.saturating_add(2),
+            _ => links,
+        };
         let blocks = self.extents().map_or(0, |extents| extents.room.div_ceil(512));
         Attr {
             serial,

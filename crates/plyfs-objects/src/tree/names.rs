@@ -4,15 +4,21 @@ use std::ffi::OsStr;
 
 use plyfs_core::{Errno, Kind, NewNode, Rename, Result, TARGET_MAX, check_name};
 
-use super::inode::Body;
-use super::{Id, Inode, Tree, bound};
+use super::{Body, Dot, Entry, Id, Inode, Tree};
 
 /// A name in a directory.
 type Place<'a> = (Id, &'a OsStr);
 
 impl Tree {
     pub fn lookup(&self, place: Place<'_>) -> Result<Id> {
-        Ok(self.find(place)?.ok_or(Errno::NOENT)?)
+        Ok(self.find(place)?.ok_or(Errno::NOENT)?.id)
+    }
+
+    /// The same, and the node remembers the directory. One of its other names may have gone since.
+    pub fn visit(&mut self, place: Place<'_>) -> Result<Id> {
+        let id = self.lookup(place)?;
+        self.inodes.entry(id).and_modify(|inode| inode.parent = place.0);
+        Ok(id)
     }
 
     pub fn create(&mut self, directory: Id, name: Option<&OsStr>, new: &NewNode<'_>) -> Result<Id> {
@@ -24,10 +30,12 @@ impl Tree {
         };
         name.map_or(Ok(()), |name| self.vacant((directory, name)))?;
         let inode = Inode { awaits_name: true, ..Inode::new(new, Some(parent)) };
-        let id = self.last.checked_add(1).ok_or(Errno::NOSPC)?;
-        self.last = id;
+        let id = self.new_id();
         self.inodes.insert(id, Box::new(inode));
-        name.map_or(Ok(()), |name| self.add_name((directory, name), id))?;
+        match name {
+            Some(name) => self.add_name((directory, name), id)?,
+            None => drop(self.nameless.insert(id)),
+        }
         Ok(id)
     }
 
@@ -38,8 +46,8 @@ impl Tree {
             _ if inode.meta.kind == Kind::Directory => Err(Errno::PERM.into()),
             0 if !inode.awaits_name => Err(Errno::NOENT.into()),
             u32::MAX => Err(Errno::MLINK.into()),
-            links => {
-                self.changes.named.extend((links == 0).then_some(id));
+            _ => {
+                self.nameless.remove(&id);
                 self.add_name(place, id)
             }
         }
@@ -55,8 +63,8 @@ impl Tree {
 
     /// Returns the node that was replaced.
     pub fn rename(&mut self, from: Place<'_>, to: Place<'_>, how: Rename) -> Result<Option<Id>> {
-        let (source, target) = (self.find(from)?, self.find(to)?);
-        let source = source.ok_or(Errno::NOENT)?;
+        let (moving, displaced) = (self.find(from)?, self.find(to)?);
+        let (source, target) = (moving.ok_or(Errno::NOENT)?.id, displaced.map(|entry| entry.id));
         match (how, target) {
             (Rename::NoReplace, Some(_)) => return Err(Errno::EXIST.into()),
             (Rename::Exchange, None) => return Err(Errno::NOENT.into()),
@@ -71,12 +79,13 @@ impl Tree {
             }
             _ => {}
         }
-        self.put(from, target.filter(|_| how == Rename::Exchange))?;
-        self.put(to, Some(source))?;
+        let renewed = |entry: Entry| Entry { dot: Dot { is_link: entry.dot.is_link, ..Dot::NEW }, ..entry };
+        self.put(from, displaced.filter(|_| how == Rename::Exchange).map(renewed))?;
+        self.put(to, moving.map(renewed))?;
         Ok(target.filter(|_| how == Rename::Replace))
     }
 
-    fn find(&self, (directory, name): Place<'_>) -> Result<Option<Id>> {
+    fn find(&self, (directory, name): Place<'_>) -> Result<Option<Entry>> {
         let inode = self.get(directory)?;
         let entries = &inode.directory()?.entries;
         check_name(name)?;
@@ -96,18 +105,18 @@ impl Tree {
 
     /// Whether `directory` is `top` or lies under it.
     fn holds(&self, top: Id, directory: Id) -> bool {
-        let parent = |&id: &Id| self.get(id).ok()?.directory().ok()?.parent;
+        let parent = |&id: &Id| Some(self.get(id).ok()?.parent);
         std::iter::successors(Some(directory), parent).take(self.inodes.len()).any(|id| id == top)
     }
 
     fn add_name(&mut self, place: Place<'_>, id: Id) -> Result<()> {
         let inode = self.inodes.get_mut(&id).ok_or(Errno::STALE)?;
         inode.meta.links += 1;
+        let dot = Dot { is_link: inode.meta.links > 1, ..Dot::NEW };
         if std::mem::take(&mut inode.awaits_name) {
-            self.changes.xattrs.extend(inode.xattrs.keys().map(|name| (id, name.clone())));
             self.changes.bound += inode.xattrs_bound() + inode.extents_bound();
         }
-        self.put(place, Some(id))
+        self.put(place, Some(Entry { id, dot }))
     }
 
     fn drop_name(&mut self, id: Id, a_directory: bool) -> Result<()> {
@@ -120,32 +129,33 @@ impl Tree {
         let inode = self.touch(id)?;
         inode.meta.links = if a_directory { 0 } else { inode.meta.links.saturating_sub(1) };
         inode.changed();
+        if inode.meta.links == 0 {
+            self.nameless.insert(id);
+        }
         Ok(())
     }
 
     /// Sets or clears one entry, with the times and the count of subdirectories.
-    fn put(&mut self, (directory, name): Place<'_>, id: Option<Id>) -> Result<()> {
+    fn put(&mut self, (directory, name): Place<'_>, entry: Option<Entry>) -> Result<()> {
         let name = name.as_encoded_bytes();
-        let old = self.set_entry(directory, name, id);
-        if self.changes.entries.insert((directory, name.into())) {
-            self.changes.bound += bound::ENTRY + name.len();
-        }
-        let [lost, gained] = [old, id].map(|id| u32::from(id.is_some_and(|id| self.is_directory(id))));
+        let entries = self.entries_mut(directory).ok_or(Errno::NOTDIR)?;
+        let old = match entry {
+            Some(entry) => entries.insert(name.into(), entry),
+            None => entries.remove(name),
+        };
+        old.into_iter().for_each(|old| self.changes.unname(directory, name, old));
+        let [lost, gained] = [old, entry].map(|entry| u32::from(entry.is_some_and(|entry| self.is_directory(entry.id))));
         let parent = self.touch(directory)?;
-        parent.meta.links = parent.meta.links.saturating_add(gained).saturating_sub(lost);
         parent.modified();
-        id.map_or(Ok(()), |id| self.touch(id).map(Inode::changed))
-    }
-
-    /// Returns what the entry named before.
-    pub(super) fn set_entry(&mut self, directory: Id, name: &[u8], id: Option<Id>) -> Option<Id> {
-        if let Some(Body::Directory(child)) = id.and_then(|id| Some(&mut self.inodes.get_mut(&id)?.body)) {
-            child.parent = Some(directory);
+        if let Body::Directory(parent) = &mut parent.body {
+            parent.subdirectories = parent.subdirectories.saturating_add(gained).saturating_sub(lost);
         }
-        let Body::Directory(parent) = &mut self.inodes.get_mut(&directory)?.body else { return None };
-        match id {
-            Some(id) => parent.entries.insert(name.into(), id),
-            None => parent.entries.remove(name),
-        }
+        let Some(entry) = entry else { return Ok(()) };
+        self.changes.name(directory, name);
+        self.add_reminders(directory);
+        let inode = self.touch(entry.id)?;
+        inode.changed();
+        inode.set_place(directory, name);
+        Ok(())
     }
 }

@@ -60,7 +60,7 @@ fn kills_power_cuts_failures_and_full_stores() {
         let store = Arc::new(Links { root: stores[0].root(), contents: contents.clone() });
         if is_new {
             contents.lock().clear();
-            Objects::create(store.clone(), &key())?;
+            Objects::create(store.clone(), &key(), Default::default())?;
         }
         Ok(Objects::open(store, &key(), options(Access::Write))? as Arc<dyn Ply>)
     });

@@ -3,7 +3,7 @@
 use plyfs_core::{Access, Errno, Inspect, Ply};
 use plyfs_crypto::ObjectKeys;
 use plyfs_objects::Store;
-use plyfs_objects::store::{Put, WHOLE};
+use plyfs_objects::store::{Name, Put, WHOLE};
 use plyfs_testkit::noise;
 
 use crate::rig::*;
@@ -53,7 +53,7 @@ fn no_harm_to_one_object_gives_wrong_bytes_or_goes_unrepaired() {
 }
 
 #[test]
-fn a_gap_in_the_commits_is_refused_until_it_is_salvaged() {
+fn commits_after_a_gap_wait_until_it_is_salvaged() {
     let line = Line::new();
     let ply = line.open(Access::Write);
     save(&*ply, "early", b"early").unwrap();
@@ -64,16 +64,40 @@ fn a_gap_in_the_commits_is_refused_until_it_is_salvaged() {
     line.kill(ply);
     line.delete(&commit).unwrap();
     for access in [Access::Read, Access::Write] {
-        assert!(line.try_open(options(access)).is_err_and(|error| error.is_damage()));
+        let ply = line.try_open(options(access)).unwrap();
+        assert_eq!((names(&*ply), ply.status().waiting), (vec!["early".into()], 1));
+        assert!(inspect(&*ply, Inspect::Look)[0].problem.contains("one before them is missing"));
     }
-    let (mut salvage, before) = (options(Access::Write), line.list().unwrap());
+    let (mut salvage, mut before) = (options(Access::Write), line.list().unwrap());
+    before.retain(|name| kind(name) == 5);
     salvage.salvage = true;
     let ply = line.try_open(salvage).unwrap();
     assert!(before.iter().all(|name| line.get(name, 0..1).is_ok()));
     save(&*ply, "new", b"new").unwrap();
     line.kill(ply);
     let ply = line.open(Access::Write);
-    assert_eq!((load(&*ply, "early").unwrap(), ply.root().list().unwrap().len()), (b"early".into(), 2));
+    assert_eq!(names(&*ply), ["early", "late", "new"]);
+    assert!(names(&*ply).iter().all(|name| load(&*ply, name).unwrap() == name.as_bytes()));
+    assert_eq!(inspect(&*ply, Inspect::Look), []);
+}
+
+#[test]
+fn a_corrupt_commit_is_refused_until_it_is_salvaged() {
+    let line = Line::new();
+    let ply = line.open(Access::Write);
+    save(&*ply, "early", b"early").unwrap();
+    let before = line.list().unwrap();
+    save(&*ply, "lost", b"").unwrap();
+    line.kill(ply);
+    let commit = line.list().unwrap().into_iter().find(|name| !before.contains(name)).unwrap();
+    line.put(&commit, &[0; 4096], Put::Replace).unwrap();
+    for access in [Access::Read, Access::Write] {
+        assert!(line.try_open(options(access)).is_err_and(|error| error.is_damage()));
+    }
+    let mut salvage = options(Access::Write);
+    salvage.salvage = true;
+    line.kill(line.try_open(salvage).unwrap());
+    assert_eq!(names(&*line.open(Access::Read)), ["early"]);
 }
 
 #[test]
@@ -83,7 +107,7 @@ fn an_older_or_forked_store_is_told_from_a_remembered_commit() {
     let ply = line.open(Access::Write);
     save(&*ply, "file", b"new").unwrap();
     let mut remembering = options(Access::Read);
-    remembering.remembered = Some(ply.status().head);
+    remembering.remembered = ply.status().heads;
     assert!(line.try_open(remembering.clone()).is_ok());
     let is_refused =
         || old.try_open(remembering.clone()).is_err_and(|error| error.to_string().contains("rolled back"));
@@ -99,6 +123,7 @@ fn a_writer_puts_back_a_root_that_has_vanished() {
     let (made, ply) = (line.list().unwrap(), line.open(Access::Write));
     made.iter().for_each(|name| line.delete(name).unwrap());
     save(&*ply, "file", b"synced").unwrap();
+    ply.refresh().unwrap();
     assert_eq!(load(&*line.copy().open(Access::Read), "file").unwrap(), b"synced");
 }
 
@@ -142,10 +167,9 @@ fn a_newer_version_in_any_object_of_the_history_is_refused_untouched() {
     save(&*ply, "file", b"synced").unwrap();
     whole.kill(ply);
     let mut refused = 0;
-    // The kinds of the root, the lease and a commit.
-    for name in
-        whole.list().unwrap().into_iter().filter(|name| [1, 2, 4].contains(&keys.label(&name.0).unwrap()[0]))
-    {
+    // The root, the commits, and the copy of the checkpoint that is read first.
+    let is_read = |name: &Name| kind(name) == 1 || kind(name) == 7 && keys.label(&name.0).unwrap()[13] < 2;
+    for name in whole.list().unwrap().into_iter().filter(is_read) {
         let (line, mut object) = (whole.copy(), whole.get(&name, WHOLE).unwrap());
         let (stamp, frame) = object.split_at_mut(16);
         let cipher = keys.cipher(&[&name.0[..], stamp].concat());
@@ -157,7 +181,7 @@ fn a_newer_version_in_any_object_of_the_history_is_refused_untouched() {
         salvage.salvage = true;
         for options in [options(Access::Read), salvage] {
             let error = line.try_open(options).err().unwrap();
-            assert!(error.is(Errno::PROTO) && error.to_string().contains("format 2"), "{error}");
+            assert!(error.is(Errno::PROTO) && error.to_string().contains("format 3"), "{error}");
         }
         assert!(line.list().unwrap() == whole.list().unwrap() && line.get(&name, WHOLE).unwrap() == object);
         refused += 1;

@@ -3,7 +3,10 @@
 mod conformance;
 mod crash;
 mod damage;
+mod devices;
 mod faults;
+mod migration;
+mod model;
 mod rig;
 mod room;
 mod small_writes;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use plyfs_core::{Access, Errno, File, Finding, Inspect, Ply, Result, Space, tree};
-use plyfs_crypto::Key;
-use plyfs_objects::store::{Hold, Memory, Name, Put, Reach, Room};
-use plyfs_objects::{Objects, Options, Store};
+use plyfs_crypto::{Key, ObjectKeys};
+use plyfs_objects::store::{Hold, Memory, Name, Put, Reach, Room, WHOLE};
+use plyfs_objects::{Device, Layout, Objects, Options, Store};
 use rand::RngExt;
 use rand::rngs::StdRng;
 
@@ -23,8 +23,19 @@ pub fn options(access: Access) -> Options {
     options
 }
 
+/// A writer on the device with this number.
+pub fn on_device(number: usize) -> Options {
+    let mut options = options(Access::Write);
+    options.device = Device::here(Some(format!("/state/{number}").as_ref()));
+    options
+}
+
 #[derive(Default)]
 pub struct Switches {
+    /// Without a log area, one listing shows all objects.
+    pub has_log: bool,
+    /// Whether it says that it is away.
+    pub knows_outage: bool,
     pub away: bool,
     /// After so many more calls it is away. That last call takes effect if `lands`, and fails all the same.
     pub fuse: Option<usize>,
@@ -60,7 +71,7 @@ impl Line {
     /// To a store with an empty tree.
     pub fn new() -> Arc<Self> {
         let line = Arc::<Self>::default();
-        Objects::create(line.clone(), &key()).unwrap();
+        Objects::create(line.clone(), &key(), Layout::default()).unwrap();
         line
     }
 
@@ -89,16 +100,11 @@ impl Line {
         self.switches.lock().away = false;
     }
 
-    /// Lets a rival in beside a living writer, and returns the name of the lease.
-    pub fn spoil_lease(&self) -> Name {
-        let is_lease = |name: &_| {
-            let copy = self.copy();
-            copy.delete(name).unwrap();
-            Objects::holder(copy, &key()).unwrap().is_none()
-        };
-        let lease = self.objects.list().unwrap().into_iter().find(is_lease).unwrap();
-        self.objects.put(&lease, &[0; 4096], Put::Replace).unwrap();
-        lease
+    /// Adds the objects that only `other` has, as a sync client would.
+    pub fn take_from(&self, other: &Self) {
+        for name in [other.objects.list().unwrap(), other.objects.list_log().unwrap()].concat() {
+            let _ = self.objects.put(&name, &other.objects.get(&name, WHOLE).unwrap(), Put::New);
+        }
     }
 
     /// What the objects and the allocated rooms take.
@@ -176,6 +182,14 @@ impl Store for Line {
         self.call(|_| self.objects.list())
     }
 
+    fn list_log(&self) -> Result<Vec<Name>> {
+        self.call(|switches| if switches.has_log { self.objects.list_log() } else { Err(Errno::OPNOTSUPP.into()) })
+    }
+
+    fn is_away(&self) -> bool {
+        self.switches.lock().knows_outage
+    }
+
     fn space(&self) -> Option<Space> {
         let switches = self.switches.lock();
         let total = switches.capacity.filter(|_| switches.holds.is_some())? as u64;
@@ -235,6 +249,15 @@ pub fn save(ply: &dyn Ply, name: &str, content: &[u8]) -> Result<()> {
 pub fn load(ply: &dyn Ply, name: &str) -> Result<Vec<u8>> {
     let node = ply.root().lookup(name.as_ref())?.node;
     tree::read_small(&*ply.root(), name, node.attr()?.size as usize)
+}
+
+/// The kind of an object, as the format numbers them.
+pub fn kind(name: &Name) -> u8 {
+    ObjectKeys::new(&key()).label(&name.0).unwrap()[0]
+}
+
+pub fn names(ply: &dyn Ply) -> Vec<String> {
+    ply.root().list().unwrap().into_iter().map(|entry| entry.name.into_string().unwrap()).collect()
 }
 
 /// The findings of the root and of all in it.

@@ -137,9 +137,9 @@ fn compaction_comes_to_an_end() {
             .zip(content.chunks(piece))
             .for_each(|(at, bytes)| file.write_at(at, bytes).unwrap());
         (0..3).for_each(|_| ply.settle().unwrap());
-        let head = ply.status().head;
+        let heads = ply.status().heads;
         ply.settle().unwrap();
-        assert_eq!(ply.status().head, head, "pieces of {piece}");
+        assert_eq!(ply.status().heads, heads, "pieces of {piece}");
     }
 }
 

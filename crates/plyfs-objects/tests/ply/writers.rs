@@ -2,45 +2,62 @@
 
 use plyfs_core::{Access, Errno, Inspect, Ply};
 use plyfs_objects::store::{Put, WHOLE};
-use plyfs_objects::{Objects, Store};
+use plyfs_objects::{Objects, Options, Store};
 use plyfs_testkit::noise;
 
 use crate::rig::*;
 
-#[test]
-fn a_second_writer_is_refused_until_the_first_is_gone() {
-    let line = Line::new();
-    assert!(Objects::create(line.clone(), &key()).is_err_and(|error| error.is(Errno::EXIST)));
-    let first = line.open(Access::Write);
-    let error = line.another().try_open(options(Access::Write)).err().unwrap();
-    assert!(error.is(Errno::BUSY) && error.to_string().contains(&format!("process {}", std::process::id())));
-    assert!(Objects::holder(line.clone(), &key()).unwrap().unwrap().local);
-    assert!(save(&*line.open(Access::Read), "file", b"").is_err_and(|error| error.is(Errno::ROFS)));
-    line.kill(first);
-    assert_eq!(Objects::holder(line.clone(), &key()).unwrap(), None);
-    assert!(line.open(Access::Write).status().exclusive);
+fn exclusive(device: usize) -> Options {
+    let mut options = on_device(device);
+    options.is_exclusive = true;
+    options
 }
 
 #[test]
-fn a_writer_that_has_lost_its_lease_is_fenced_off() {
+fn a_device_has_one_writer_and_so_has_an_exclusive_tree() {
+    let line = Line::new();
+    assert!(Objects::create(line.clone(), &key(), Default::default()).is_err_and(|error| error.is(Errno::EXIST)));
+    let first = line.try_open(on_device(1)).unwrap();
+    let before = line.list().unwrap();
+    for rival in [on_device(1), exclusive(2)] {
+        let error = line.another().try_open(rival).err().unwrap();
+        assert!(error.is(Errno::BUSY) && error.to_string().contains(&format!("process {}", std::process::id())));
+    }
+    let mut elsewhere = exclusive(2);
+    elsewhere.device.boot += 1;
+    assert!(line.try_open(elsewhere).is_err_and(|error| error.to_string().contains("try again in")));
+    assert!(save(&*line.open(Access::Read), "file", b"").is_err_and(|error| error.is(Errno::ROFS)));
+    assert_eq!(line.list().unwrap(), before);
+    line.kill(first);
+    for next in [on_device(1), exclusive(2)] {
+        save(&*line.try_open(next).unwrap(), "file", b"").unwrap();
+    }
+}
+
+/// It takes the writer of the same device for dead, since the machine seems to have restarted.
+fn successor() -> Options {
+    let mut options = exclusive(1);
+    options.device.boot += 1;
+    options
+}
+
+#[test]
+fn an_exclusive_writer_that_was_taken_for_dead_is_fenced_off() {
     for (overwrites, rival_stays) in [(false, false), (false, true), (true, false), (true, true)] {
         let (line, content) = (Line::new(), noise(1, 600_000));
         let other = line.another();
         (line.switches.lock().overwrites, other.switches.lock().overwrites) = (overwrites, overwrites);
-        let stalled = line.open(Access::Write);
-        assert_eq!(stalled.status().exclusive, !overwrites);
-        let lease = line.spoil_lease();
-
-        let rival = other.open(Access::Write);
+        let stalled = line.try_open(exclusive(1)).unwrap();
+        let rival = other.try_open(successor()).unwrap();
         save(&*rival, "file", &content).unwrap();
         if !rival_stays {
             rival.close().unwrap();
         }
         assert!(save(&*stalled, "file", b"stale").is_err_and(|error| error.is(Errno::ROFS)));
         assert!(stalled.close().is_err() && stalled.status().trouble.unwrap().contains("another writer"));
-        assert_eq!(line.get(&lease, WHOLE).is_ok(), rival_stays);
         rival.close().unwrap();
-        assert!(load(&*line.open(Access::Write), "file").unwrap() == content);
+        let ply = line.open(Access::Write);
+        assert!(load(&*ply, "file").unwrap() == content && names(&*ply) == ["file"]);
     }
 }
 
@@ -75,16 +92,13 @@ fn a_writer_that_stalls_at_any_call_harms_no_rival() {
         // So that a checkpoint falls among the calls.
         (0..61).for_each(|round| save(&*stalled, "early", &[round]).unwrap());
         let rival = move || {
-            if Objects::holder(other.clone(), &key()).unwrap().is_some() {
-                other.spoil_lease();
-            }
-            let rival = other.open(Access::Write);
+            let rival = other.try_open(on_device(2)).unwrap();
             save(&*rival, "early", b"rival").unwrap();
             rival.close().unwrap();
         };
         line.switches.lock().stall = Some((calls, Box::new(rival)));
-        let saved: Vec<_> =
-            ["a", "b", "c"].into_iter().filter(|name| save(&*stalled, name, b"x").is_ok()).collect();
+        let saved = ["a", "b", "c"];
+        saved.iter().for_each(|name| save(&*stalled, name, b"x").unwrap());
         drop(stalled);
         if line.switches.lock().stall.take().is_some() {
             break;
