@@ -9,7 +9,7 @@ use plyfs_core::{Access, Inspect, Ply, tree};
 use plyfs_crypto::{Key, ObjectKeys};
 use plyfs_fuzz::{Edit, edited};
 use plyfs_objects::store::{Memory, Put, WHOLE};
-use plyfs_objects::{Objects, Options, Store};
+use plyfs_objects::{Layout, Objects, Options, Store};
 
 const CONTENT: &[u8] = &[b'x'; 5000];
 
@@ -30,10 +30,10 @@ fn options(access: Access) -> Options {
     options
 }
 
-/// A store as a kill leaves it: with a lease, and commits after the checkpoint.
+/// A store as a kill leaves it: with commits after the checkpoint, in a chain that has not ended.
 fn sample() -> Memory {
     let store = Arc::new(Memory::default());
-    Objects::create(store.clone(), &key()).unwrap();
+    Objects::create(store.clone(), &key(), Layout::default()).unwrap();
     let ply = Objects::open(store.clone(), &key(), options(Access::Write)).unwrap();
     tree::write_durably(&*ply.root(), "file", CONTENT).unwrap();
     tree::subdirectory(&*ply.root(), "folder", Access::Write).unwrap();
@@ -45,7 +45,8 @@ static SAMPLE: std::sync::LazyLock<Memory> = std::sync::LazyLock::new(sample);
 libfuzzer_sys::fuzz_target!(|input: Input| {
     let store = Arc::new(SAMPLE.clone());
     let is_small = |name: &_| store.get(name, 0..4097).unwrap().len() == 4096;
-    let names: Vec<_> = store.list().unwrap().into_iter().filter(is_small).collect();
+    let names = [store.list().unwrap(), store.list_log().unwrap()].concat();
+    let names: Vec<_> = names.into_iter().filter(is_small).collect();
     let name = names[usize::from(input.object) % names.len()];
     let mut object = store.get(&name, WHOLE).unwrap();
     let (stamp, frame) = object.split_at_mut(16);
