@@ -33,7 +33,7 @@ impl Assembly {
 
     /// The changes that exist nowhere but in this device's spool, if there are any. It makes no request.
     pub fn backlog(&self) -> Option<Backlog> {
-        self.spools().iter().map(|spool| spool.backlog()).find(|backlog| backlog.objects > 0)
+        self.spools().iter().map(|spool| spool.backlog()).find(|backlog| backlog.has_changes)
     }
 
     /// Settles `top`. What a full store refuses goes into the spool, since it has been accepted.

@@ -163,14 +163,18 @@ impl Trees {
             opened => opened,
         };
         let mut remembered = local.remembered()?;
-        let damage = match self.options.salvage.then(|| open(Access::Read, false, &[])) {
+        let (mut damage, has_gap) = match self.options.salvage.then(|| open(Access::Read, false, &[])) {
             // A member that went back to an older state would still pass for current in its group.
             Some(Err(error)) if !alone || !error.is_damage() => return Err(failed(error)),
-            Some(Err(damage)) => Some(damage),
-            _ => None,
+            Some(Err(damage)) => (Some(damage), false),
+            Some(Ok(tree)) => (None, alone && tree.status().waiting > 0),
+            None => (None, false),
         };
         let mut opened = open(access, self.options.salvage, &remembered);
         let is_stale = opened.as_ref().is_err_and(|error| error.is(Errno::STALE));
+        if is_stale && has_gap {
+            damage = Some(plyfs_core::Error::damage("a commit that this device has seen is lost"));
+        }
         // In an outage it is only this device's copy of the history that falls short.
         if is_stale && local.outage().is_none() && (damage.is_some() || self.may_go_back(site, remote, alone))
         {

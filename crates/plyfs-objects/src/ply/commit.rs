@@ -159,8 +159,12 @@ impl Shared {
             return Ok(());
         };
         if !*is_stored {
-            let listed = &mut ledger.folds.listed.0;
-            match envelope.store(0, |entry, body| self.put_once(room, entry, body).map(|()| _ = listed.insert(entry))) {
+            let (listed, spool) = (&mut ledger.folds.listed.0, self.options.spool.as_ref().filter(|_| !*has_records));
+            let put = |entry, body: &[u8]| {
+                spool.inspect(|spool| spool.expect_bare(self.vault.name(Label::Log(self.area(), entry))));
+                self.put_once(room, entry, body).map(|()| _ = listed.insert(entry))
+            };
+            match envelope.store(0, put) {
                 Err(error) if error.is(Errno::EXIST) => return Err(self.fence(ledger, CLONED)),
                 stored => *is_stored = stored.map(|()| true)?,
             }

@@ -16,7 +16,9 @@ use super::{Area, LONGEST, Name};
 
 pub const SUM_LEN: usize = 4;
 const PART: &str = "part-";
-/// What is left free for others: a twentieth of the disk, up to this.
+/// A twentieth of the disk is left free, within these bounds. The least takes what a tree still has in memory when it
+/// learns that the disk is nearly full.
+const LEAST_SPARED: u64 = 128 << 20;
 const MOST_SPARED: u64 = 1 << 30;
 
 pub fn checksum(label: &str, bytes: &[u8]) -> [u8; SUM_LEN] {
@@ -98,6 +100,7 @@ pub fn has_room(folder: &Path, len: usize, halves: u64) -> bool {
     // The write itself then says what is wrong.
     let Ok(disk) = rustix::fs::statvfs(folder) else { return true };
     let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-    let spared = MOST_SPARED.min(bytes(disk.f_blocks) / 20) / 2 * halves;
+    let total = bytes(disk.f_blocks);
+    let spared = (total / 20).clamp(LEAST_SPARED, MOST_SPARED).min(total / 2) / 2 * halves;
     disk.f_blocks == 0 || bytes(disk.f_bavail) >= spared + len as u64
 }

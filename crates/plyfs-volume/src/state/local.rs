@@ -180,9 +180,8 @@ impl Local {
         let marks = (shelf.as_ref().filter(|_| works_offline).zip(cache.clone()))
             .map(|(shelf, cache)| Arc::new(Marks::new(shelf.file("offline"), &remote.key, cache)));
 
-        let folders = site.places().remotes.folders();
-        let device =
-            Device::here(folders.state.as_ref().ok().filter(|_| shelf.is_some()).map(|state| &*state.name));
+        let mut device = Device::here(super::folder().as_deref());
+        device.is_transient = shelf.is_none();
         let own = shelf.as_ref().map(|shelf| Heads::own(shelf.file("seen")));
         let seen = Seen::new(remote.key.fingerprint(), own, named.cloned());
         let (shown, is_started, chore) = Default::default();

@@ -154,7 +154,8 @@ fn a_damaged_or_foreign_spool_is_reported_and_kept() {
 fn a_full_spool_and_a_full_store_refuse_writes_and_lose_nothing() {
     let mut cloud = Cloud::new();
     cloud.volume.unmount();
-    cloud.run("rm -r .local/state; mkdir .local/state; mount -t tmpfs -o size=40M state .local/state");
+    cloud.run("rm -r .local/state; mkdir .local/state; mount -t tmpfs -o size=256M state .local/state");
+    cloud.run("fallocate -l 112M .local/state/others");
     cloud.volume.mount();
     cloud.proxy.set_outage(true);
     // Each file that was closed without an error is noted.
@@ -163,7 +164,7 @@ fn a_full_spool_and_a_full_store_refuse_writes_and_lose_nothing() {
             { echo $index; noise 2000000; } > piece; cp piece "mount/$1$index" 2> said || break; cp piece "plain/$1$index"
         done
         grep 'No space left' said; rm -f "mount/$1$index"; ((index > 3))"#;
-    cloud.run(&format!("set away; {fill}; (($(df --output=avail .local/state | tail -1) > 500))"));
+    cloud.run(&format!("set away; {fill}; (($(df --output=avail .local/state | tail -1) > 50000))"));
     cloud.leave_waiting();
 
     cloud.proxy.set_outage(false);

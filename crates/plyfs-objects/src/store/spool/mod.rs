@@ -51,6 +51,8 @@ pub struct Backlog {
     pub objects: u64,
     /// Their bytes.
     pub bytes: u64,
+    /// Whether they change any file. Some commits only say that a writer has begun or ended.
+    pub has_changes: bool,
     /// Why the last attempt to send has failed.
     pub trouble: Option<String>,
     /// Whether that is because the store is full.
@@ -91,6 +93,8 @@ struct State {
     needs_reserve: bool,
     /// How many callers are in [`Spool::taking_all`].
     taking_all: usize,
+    /// See [`Spool::expect_bare`].
+    bare: Option<Name>,
     trouble: Option<Error>,
     /// A commit that cannot be read. Nothing after it counts.
     damaged: Option<Entry>,
@@ -162,6 +166,11 @@ impl Spool {
         outcome
     }
 
+    /// Says that the next commit, which has this name, changes no file.
+    pub(crate) fn expect_bare(&self, name: Name) {
+        self.0.state.lock().bare = Some(name);
+    }
+
     /// Makes no request.
     pub fn backlog(&self) -> Backlog {
         self.0.follow();
@@ -169,6 +178,7 @@ impl Spool {
         Backlog {
             objects: state.queue.all().filter(|entry| entry.action != Action::Delete).count() as u64,
             bytes: state.queue.bytes,
+            has_changes: state.queue.all().any(|entry| entry.action != Action::Delete && !entry.is_bare),
             trouble: state.trouble.as_ref().map(Error::to_string),
             is_full: state.is_full(),
         }
@@ -311,7 +321,8 @@ impl Shared {
             // A root is replaced, which must not happen days later.
             _ => return self.send().and_then(|()| direct()),
         };
-        let entry = Entry { number: 0, action, name: *name, role, len: bytes.len() };
+        let is_bare = action == Action::Put(Put::New) && self.state.lock().bare == Some(*name);
+        let entry = Entry { number: 0, action, is_bare, name: *name, role, len: bytes.len() };
         if !self.admit(&entry)? {
             return self.append(entry, bytes, None).map(|number| self.wait_for(&Entry { number, ..entry }));
         }

@@ -18,14 +18,21 @@ pub enum Action {
     Delete,
 }
 
-const ACTIONS: [(Action, &str); 3] =
-    [(Action::Put(Put::Replace), "put"), (Action::Put(Put::New), "new"), (Action::Delete, "delete")];
+/// Each with whether it [is bare](Entry::is_bare).
+const ACTIONS: [(Action, bool, &str); 4] = [
+    (Action::Put(Put::Replace), false, "put"),
+    (Action::Put(Put::New), false, "new"),
+    (Action::Put(Put::New), true, "bare"),
+    (Action::Delete, false, "delete"),
+];
 
 /// One call that waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub number: u64,
     pub action: Action,
+    /// Whether it is a commit that changes no file.
+    pub is_bare: bool,
     pub name: Name,
     pub role: Role,
     /// That of the object.
@@ -40,7 +47,7 @@ impl Entry {
 
     /// What its sum covers, beside its bytes.
     fn label(&self) -> String {
-        let word = ACTIONS.iter().find(|(action, _)| *action == self.action).map_or("", |(_, word)| word);
+        let word = ACTIONS.iter().find(|it| (it.0, it.1) == (self.action, self.is_bare)).map_or("", |it| it.2);
         format!("{word}-{}", disk::spell(&self.name))
     }
 
@@ -69,9 +76,11 @@ impl Entry {
         let file_name = file.file_name().into_string().ok()?;
         let [number, word, name] = file_name.splitn(3, '-').collect::<Vec<_>>()[..] else { return None };
         let (name, metadata) = (disk::parse_spelt(name)?, file.metadata().ok()?);
+        let &(action, is_bare, _) = ACTIONS.iter().find(|known| known.2 == word)?;
         let entry = Self {
             number: number.parse().ok().filter(|&number| number < 1 << 53)?,
-            action: ACTIONS.iter().find(|(_, known)| *known == word)?.0,
+            action,
+            is_bare,
             role: roles.role(&name)?,
             name,
             len: metadata.len().saturating_sub(SUM_LEN as u64).min(LONGEST as u64) as usize,
