@@ -21,7 +21,7 @@ use plyfs_core::{Errno, Kind, NewNode, Result, SetAttr, SetXattr};
 use self::content::Edit;
 pub use self::extents::{DRAFT, Extent, Extents, Placed, pieces, span};
 pub use self::inode::{Body, Bytes, Entry, Inode, Meta};
-pub use self::merge::{Coverage, Merge, Use};
+pub use self::merge::{Coverage, Use};
 pub use self::records::{malformed, read_blocks};
 pub use self::snapshot::{Scope, Snapshot};
 use self::version::Stamp;
