@@ -83,7 +83,7 @@ impl Error {
         let (kind, hint) = match cause.errno() {
             _ if cause.is_damage() => (
                 ErrorKind::DamagedStore,
-                "put its objects back from a backup, or go on from its last whole state with `plyfs check --repair`",
+                "put its objects back from a backup, or go on without what is lost, with `plyfs check --repair`",
             ),
             Errno::BUSY => {
                 (ErrorKind::InUse { process: None }, "unmount the volume there, or mount it with --read-only")

@@ -33,7 +33,7 @@ pub struct ObjectOptions {
     pub cache_size: Option<u64>,
     /// A file that remembers the newest commits of each store, beside the device's own memory of them.
     pub remember: Option<PathBuf>,
-    /// Whether to delete what crashes have left and, in a lone store, to go on from the last whole state.
+    /// Whether to delete what crashes have left and, in a lone store, to go on without what is lost.
     pub salvage: bool,
     /// Whether the stores are being checked, so that no copy on this device stands in for them.
     pub checks: bool,
@@ -163,16 +163,18 @@ impl Trees {
             opened => opened,
         };
         let mut remembered = local.remembered()?;
-        let (mut damage, has_gap) = match self.options.salvage.then(|| open(Access::Read, false, &[])) {
+        let whole = |tree: Arc<Objects>| if tree.status().waiting == 0 { Ok(tree) } else { Err(lost_commit()) };
+        let (mut damage, waiting) = match self.options.salvage.then(|| open(Access::Read, false, &[])) {
             // A member that went back to an older state would still pass for current in its group.
-            Some(Err(error)) if !alone || !error.is_damage() => return Err(failed(error)),
-            Some(Err(damage)) => (Some(damage), false),
-            Some(Ok(tree)) => (None, alone && tree.status().waiting > 0),
-            None => (None, false),
+            Some(probe) if !alone => probe.and_then(whole).map(|_| (None, 0)).map_err(failed)?,
+            Some(Err(error)) if !error.is_damage() => return Err(failed(error)),
+            Some(Err(damage)) => (Some(damage), 0),
+            Some(Ok(tree)) => (None, tree.status().waiting),
+            None => (None, 0),
         };
         let mut opened = open(access, self.options.salvage, &remembered);
         let is_stale = opened.as_ref().is_err_and(|error| error.is(Errno::STALE));
-        if is_stale && has_gap {
+        if is_stale && waiting > 0 {
             damage = Some(plyfs_core::Error::damage("a commit that this device has seen is lost"));
         }
         // In an outage it is only this device's copy of the history that falls short.
@@ -182,12 +184,13 @@ impl Trees {
             remembered.clear();
             opened = open(access, self.options.salvage, &remembered);
         }
+        let opened = if alone { opened } else { opened.and_then(whole) };
         let tree = opened.map_err(|error| match local.outage() {
             Some(outage) if error.is(Errno::STALE) || error.is_damage() => failed(outage),
             _ if error.is(Errno::STALE) => self.stale(&remote.url),
             _ => failed(error),
         })?;
-        if let Some(damage) = damage {
+        if let Some(damage) = damage.or_else(|| (tree.status().waiting < waiting).then(lost_commit)) {
             self.salvaged.get_or_init(|| format!("{}: {damage}", remote.url));
         }
         local.start(&tree, &remembered, self.options.follows_marks).map_err(failed)?;
@@ -250,6 +253,10 @@ impl Trees {
     pub(crate) fn remember(&self) -> Result<()> {
         self.some(|_| true).iter().map(|open| open.local.remember()).fold(Ok(()), Result::and)
     }
+}
+
+fn lost_commit() -> plyfs_core::Error {
+    plyfs_core::Error::damage("a commit is missing")
 }
 
 /// Closes a tree, but does not wait for a store that is in trouble.

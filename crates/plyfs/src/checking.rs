@@ -120,7 +120,7 @@ impl Checking<'_> {
         }
         if let Some(damage) = ply.salvaged() {
             let mut finding = Finding::damage(damage);
-            finding.repair = Some("went on from the last whole state, without the later changes".into());
+            finding.repair = Some("went on without the changes that were lost with it".into());
             self.found(PathBuf::new(), finding);
         }
     }

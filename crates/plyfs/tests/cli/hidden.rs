@@ -8,11 +8,12 @@ fn volumes_share_a_store_and_know_nothing_of_each_other() {
         r#"mkdir store; empty=$(by new ls packed:store 2>&1 || echo $?)
         make_at packed:store
         equal "$(by new ls packed:store 2>&1 || echo $?)" "$empty"; [[ $empty == *12 ]]
-        first=$(objects store)
+        first=$(objects store); log=$(ls store/log); kept=$(traces)
         by new init packed:store --kdf cheap > second-key
         equal "$(by new ls packed:store)" ''
         by new mount packed:store hidden; noise 3000000 > hidden/secret
         equal "$(grep -vxFf <(objects store) <<< "$first" || true)" ''
+        equal "$(ls store/log)" "$log"; equal "$(traces)" "$kept"
         ply mount packed:store mnt; test ! -e mnt/secret
         "$PLYFS" unmount mnt; "$PLYFS" unmount hidden
         ply check packed:store --repair
@@ -21,8 +22,8 @@ fn volumes_share_a_store_and_know_nothing_of_each_other() {
         equal "$(ply init packed:store --kdf cheap 2> said || true)" ''; grep 'already opens a volume' said
         fails 'already opens a volume' ply passwd packed:store --new-passphrase-file new --kdf cheap
         whole packed:store; equal "$(by new ls packed:store)" secret
-        equal "$(ls store | grep -vE '^[0-9a-f]{64}$' || true)" ''
-        (($(stat -c %s store/* | sort -u | wc -l) <= 8))"#,
+        equal "$(find store -mindepth 1 -printf '%P\n' | grep -vE '^(log/)?[0-9a-f]{64}$')" log
+        (($(find store -type f -printf '%s\n' | sort -u | wc -l) <= 8))"#,
     );
 }
 

@@ -80,7 +80,7 @@ fn stores_come_and_go_by_url() {
             ply store replace packed:a packed:a packed:b
             down; status 12 ply ls packed:a; up packed:b
             ply store add packed:b packed:c
-            down; rm b/*; up packed:c
+            down; rm -r b/*; up packed:c
             ply store replace packed:c packed:b packed:b
             ply store remove packed:c packed:c
             down; status 12 ply ls packed:c
@@ -104,4 +104,17 @@ fn a_former_store_stays_a_way_in_for_a_passphrase_that_has_no_other() {
 #[test]
 fn a_folder_volume_gains_a_copy_in_an_object_store() {
     Scene::empty().script("make_volume; ply store add vault album:copy; rm -r vault; whole album:copy");
+}
+
+#[test]
+fn a_copy_that_has_lost_a_commit_is_not_taken_for_current() {
+    Scene::empty().script(
+        r#"make_at packed:a --mirror packed:a packed:b --deniable; ply mount packed:a mnt
+        both 'mkdir first; sync first'; before=$(objects a); both 'mkdir lost; sync lost'; lost=$(added a "$before")
+        both 'mkdir later; sync later'; kill_daemon
+        (cd a; rm $lost)
+        status 3 ply check packed:b > said; grep 'store replace' said
+        status 3 ply check packed:b --repair; whole packed:b
+        ply store replace packed:b packed:a packed:a; without b whole packed:a"#,
+    );
 }

@@ -55,10 +55,9 @@ fn what_makes_no_sense_at_a_url_says_why() {
 }
 
 #[test]
-fn there_is_one_writer_and_any_number_of_readers() {
-    Scene::empty().script(
-        r#"mkdir home temporary; export HOME=$PWD/home TMPDIR=$PWD/temporary
-        make_at packed:store; ply mount packed:store mnt
+fn a_device_has_one_writer_and_any_number_of_readers() {
+    let script = r#"mkdir home temporary; export HOME=$PWD/home TMPDIR=$PWD/temporary
+        make_at packed:store $flags; ply mount packed:store mnt
         echo synced > mnt/file; sync mnt/file
         pid=$(daemon_of packed:store)
         fails "already mounted on $PWD/mnt (process $pid)" ply mount packed:store second
@@ -72,14 +71,26 @@ fn there_is_one_writer_and_any_number_of_readers() {
 
         kill_daemon
         by new mount packed:store mnt; equal "$(cat mnt/file)" synced; "$PLYFS" unmount mnt
-        rmdir home temporary; test ! -e state"#,
+        rmdir home temporary"#;
+    Scene::empty().script(&format!("flags=; {script}"));
+    Scene::empty().script(&format!("flags=--deniable; {script}; test ! -e state"));
+}
+
+#[test]
+fn a_writer_by_the_folder_keeps_out_one_by_the_url() {
+    Scene::empty().script(
+        r#"make_volume --mirror packed:a packed:b; ln -s b alias
+        ply mount vault mnt; fails "already mounted on $PWD/mnt" ply mount packed:alias second
+        fails 'is writing to it' elsewhere ply mount packed:a second
+        "$PLYFS" unmount mnt; ply mount packed:a mnt
+        fails "in use by process $(daemon_of mnt)" ply import vault in"#,
     );
 }
 
 #[test]
 fn an_older_store_is_refused_if_a_newer_is_remembered() {
     Scene::empty().script(
-        r#"make_at packed:store; cp -a store older
+        r#"make_at packed:store --deniable; cp -a store older
         ply mount packed:store mnt --remember seen; echo newer > mnt/file; "$PLYFS" unmount mnt
         sed -i '1s/^/\xef\xbb\xbf/; s/$/\r/' seen
         ply check packed:store --remember seen
@@ -91,18 +102,21 @@ fn an_older_store_is_refused_if_a_newer_is_remembered() {
 
 #[test]
 fn a_lost_commit_is_damage_and_repair_says_what_it_costs() {
-    Scene::empty().script(
-        r#"make_at packed:store; ply mount packed:store mnt
-        ls store > before; mkdir mnt/lost; sync mnt/lost; commit=$(ls store | grep -vxFf before)
-        touch mnt/later; sync mnt/later
-        kill_daemon
-        rm "store/$commit"
-        fails 'is missing' ply mount packed:store mnt
-        status 3 ply check packed:store --json > report
-        grep '"damage": 1' report; grep '"problem": .*is missing' report; grep '"stack": null' report
-        says 'without the later changes' ply check packed:store --repair
-        ply check packed:store; whole packed:store"#,
-    );
+    for (harm, refusal) in [("rm", "lacks commits"), ("cp pw", "has been changed")] {
+        Scene::empty().script(&format!(
+            r#"make_at packed:store; ply mount packed:store mnt
+            before=$(objects store); mkdir mnt/lost; sync mnt/lost; commit=$(added store "$before" | grep ^log/)
+            touch in/later mnt/later; sync mnt/later
+            kill_daemon
+            {harm} "store/$commit"
+            fails '{refusal}' ply mount packed:store mnt
+            status 3 ply check packed:store --json > report
+            grep '"damage": 1' report; grep '"problem": .*{refusal}' report; grep '"stack": null' report
+            status 3 elsewhere ply check packed:store
+            says 'went on without' ply check packed:store --repair
+            ply check packed:store; whole packed:store"#
+        ));
+    }
 }
 
 #[test]

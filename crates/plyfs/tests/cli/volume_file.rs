@@ -195,8 +195,8 @@ fn a_store_that_a_later_version_has_written_is_neither_used_nor_changed() {
 #[test]
 fn remembered_commits_of_a_later_version_are_refused_and_kept() {
     Scene::empty().script(
-        r#"ply init packed:a --kdf cheap; echo 'plyfs commits 2' > seen
-        fails 'seen is of format 2' ply check packed:a --remember seen; equal "$(< seen)" 'plyfs commits 2'"#,
+        r#"ply init packed:a --kdf cheap; echo 'plyfs commits 3' > seen
+        fails 'seen is of format 3' ply check packed:a --remember seen; equal "$(< seen)" 'plyfs commits 3'"#,
     );
 }
 

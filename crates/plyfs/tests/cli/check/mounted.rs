@@ -175,9 +175,9 @@ fn no_cache_stands_in_for_an_object_store() {
 #[test]
 fn a_lost_commit_is_written_again_from_memory() {
     Scene::empty().script(
-        r#"make_at packed:store; ply mount packed:store mnt; ls store > before
-        mkdir in/new mnt/new; sync mnt; ls store > after; mkdir in/newer mnt/newer; sync mnt
-        (cd store; comm -13 ../before ../after | xargs rm)
+        r#"make_at packed:store; ply mount packed:store mnt; ls store/log > before
+        mkdir in/new mnt/new; sync mnt; ls store/log > after; mkdir in/newer mnt/newer; sync mnt
+        (cd store/log; comm -13 ../../before ../../after | xargs rm)
         status 3 "$PLYFS" check mnt > said; grep 'a commit is unusable' said
         "$PLYFS" check mnt --repair; kill_daemon; whole packed:store"#,
     );
