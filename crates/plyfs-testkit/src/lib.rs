@@ -12,6 +12,7 @@
 
 mod history;
 pub mod http;
+mod line;
 mod memory;
 pub mod photos;
 mod proxy;
@@ -19,8 +20,10 @@ mod reference;
 mod seeds;
 mod servers;
 mod suite;
+mod syncthing;
 
 pub use history::History;
+pub use line::{Line, Traffic};
 pub use memory::{Device, Machine, MemoryStore, Ports};
 pub use proxy::{Fault, Proxy};
 pub use seeds::{noise, seeds};
@@ -29,3 +32,4 @@ pub use suite::crash::{Layout, Tally, Trial, survive, survive_stack};
 pub use suite::merge::{Merges, merge, merge_seeds};
 pub use suite::stack::{Stack, Start};
 pub use suite::{conform, conform_with_seeds};
+pub use syncthing::Syncthings;

@@ -123,7 +123,7 @@ impl Webdav {
     }
 }
 
-struct Process {
+pub(crate) struct Process {
     child: Child,
     folder: TempDir,
     address: SocketAddr,
@@ -132,22 +132,27 @@ struct Process {
 }
 
 impl Process {
-    fn spawn(mut command: Command, folder: TempDir, address: SocketAddr) -> Self {
+    pub(crate) fn spawn(mut command: Command, folder: TempDir, address: SocketAddr) -> Self {
         let log = File::create(folder.path().join("log")).expect("room for a log");
         // The caller's own credentials and settings must not reach the server.
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("HOME", folder.path()).env("TMPDIR", folder.path()).current_dir(&folder);
-        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn();
+        let copy = log.try_clone().expect("a free descriptor");
+        let child = command.stdin(Stdio::null()).stdout(copy).stderr(log).spawn();
         let child = child.unwrap_or_else(|why| panic!("cannot start {:?}: {why}", command.get_program()));
         Self { child, folder, address, litter: Vec::new() }
+    }
+
+    /// What it has printed.
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
 
     fn wait_for(&mut self, address: SocketAddr, request: &Request, status: u16) {
         let start = Instant::now();
         while !request.send(address).is_ok_and(|response| response.status == status) {
             if start.elapsed() > Duration::from_secs(120) || !matches!(self.child.try_wait(), Ok(None)) {
-                let log = fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
-                panic!("the server never answered {} with {status}:\n{log}", request.target);
+                panic!("the server never answered {} with {status}:\n{}", request.target, self.log());
             }
             thread::sleep(Duration::from_millis(50));
         }
@@ -163,7 +168,7 @@ impl Drop for Process {
 }
 
 /// From below the kernel's own range, where no other socket is given the port before the server binds it.
-fn free_addresses<const N: usize>() -> [SocketAddr; N] {
+pub(crate) fn free_addresses<const N: usize>() -> [SocketAddr; N] {
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, rand::random_range(10_000..32_000))).ok();
     let held = [(); N].map(|()| (0..1000).find_map(|_| bind()).expect("a free port"));
     held.map(|listener| listener.local_addr().expect("a bound socket"))
