@@ -99,6 +99,7 @@ impl Server {
             only_appends,
             atime_is_due: atime_is_due.into(),
             cut_short: None.into(),
+            untold: None.into(),
         };
         (FileHandle(self.files.add(open)), how)
     }
@@ -130,6 +131,21 @@ impl Server {
             Seek::Hole => found,
         };
         Ok(found.ok_or(Errno::NXIO)? as i64)
+    }
+
+    pub(crate) fn sync(&self, handle: u64, with_attributes: bool) -> Result<()> {
+        let open = self.files.get(handle)?;
+        open.file.sync(with_attributes)?;
+        open.untold.lock().take().map_or(Ok(()), Err)
+    }
+
+    /// Keeps the failure of a request whose caller has been let go, unless it is one that loses nothing.
+    pub(crate) fn keep_untold<T>(&self, handle: u64, result: Result<T>) {
+        if let (Ok(open), Err(error)) = (self.files.get(handle), result)
+            && !error.is_outage()
+        {
+            *open.untold.lock() = Some(error);
+        }
     }
 
     /// Linux before 5.16 asks at every `close`, whatever it was told at `open`.

@@ -25,6 +25,8 @@ pub(crate) struct OpenFile {
     /// Where a short write stopped, and why. The write that goes on from there is told, since the store may have
     /// been speaking of earlier bytes too, and may say so only once.
     pub(crate) cut_short: Mutex<Option<(u64, Error)>>,
+    /// The failure of a sync whose caller had been let go. The next is told, for the same reason.
+    pub(crate) untold: Mutex<Option<Error>>,
 }
 
 /// What the kernel has open, by the numbers that it was given.

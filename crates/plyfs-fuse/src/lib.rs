@@ -28,6 +28,7 @@ mod scheduler;
 mod server;
 mod snapshot;
 mod view;
+mod waits;
 mod writes;
 mod xattrs;
 
@@ -89,9 +90,11 @@ impl Mount {
         let Self { session, server } = self;
         std::thread::scope(|scope| {
             let thread = |name: &str| std::thread::Builder::new().name(name.into());
+            let watcher = thread("plyfs-waits").spawn_scoped(scope, || server.waits.watch())?;
             let served = (thread("plyfs-chores").spawn_scoped(scope, || server.do_chores()))
                 .and_then(|_| thread("plyfs-reaper").spawn_scoped(scope, || server.reaper.run()))
                 .and_then(|_| session.run());
+            server.waits.end(watcher.thread());
             server.chores.end();
             server.reaper.end();
             served

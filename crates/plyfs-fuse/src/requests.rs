@@ -1,6 +1,7 @@
 //! Unpacks each of the kernel's requests for the [`Server`], and packs the reply.
 //!
-//! Each takes its turn first, so that all else is dropped before the thread can be parked.
+//! Each takes its turn first, so that all else is dropped before the thread can be parked. Those that may wait for
+//! a store go through the [`waits`](crate::waits). A change of names does not, since nothing could keep its order.
 
 use std::ffi::OsStr;
 use std::io;
@@ -16,13 +17,16 @@ use fuser::{
 };
 use plyfs_core::threads::at_usual_priority;
 use plyfs_core::{Attr, Errno, Error, Kind, NAME_MAX, NewNode, PAGE, Pages, Rename, Result, Seek, SetAttr};
+use rustix::fs::OFlags;
 
 use crate::attributes::Change;
 use crate::convert::{self, file_attr, open_flags, statx_attr};
 use crate::directories::Wanted;
+use crate::files::Opened;
 use crate::inodes::ROOT;
 use crate::scheduler::{Turn, Work};
 use crate::server::{Server, TTL};
+use crate::waits::{Call, Deed};
 use crate::writes::Write;
 
 const SEEK_DATA: i32 = 3;
@@ -38,6 +42,24 @@ macro_rules! answer {
             Err(error) => $reply.error(errno(&$server, $inode, &error)),
         }
     }};
+}
+
+/// Gives the reply and the result of `$work`, or returns if the caller has been let go. Then `$undo` has had the result.
+macro_rules! serve {
+    ($server:expr, $call:expr, $reply:expr, $work:expr) => {
+        serve!($server, $call, $reply, $work, drop)
+    };
+    ($server:expr, $call:expr, $reply:expr, $work:expr, $undo:expr) => {
+        match $server.waits.serve($call, $reply, || $work, $undo) {
+            Some(served) => served,
+            None => return,
+        }
+    };
+}
+
+fn call(request: &Request, inode: INodeNo, deed: Deed) -> Call {
+    let (id, caller) = (request.request_id().0, request.pid());
+    Call { id, caller, inode: inode.0, deed, is_repeatable: deed == Deed::Sync }
 }
 
 fn errno(server: &Server, inode: INodeNo, error: &Error) -> fuser::Errno {
@@ -103,7 +125,10 @@ impl Filesystem for Requests {
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let _turn = self.turn(request, Work::Quick);
-        self.entry(parent, reply, self.0.lookup(parent.0, name));
+        let forget = |found: Result<FileAttr>| drop(found.map(|attr| self.0.inodes.forget(attr.ino.0, 1)));
+        let (reply, found) =
+            serve!(self.0, call(request, parent, Deed::Look), reply, self.0.lookup(parent.0, name), forget);
+        self.entry(parent, reply, found);
     }
 
     fn forget(&self, request: &Request, inode: INodeNo, count: u64) {
@@ -120,7 +145,8 @@ impl Filesystem for Requests {
 
     fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let _turn = self.turn(request, Work::Quick);
-        self.attr(inode, reply, self.0.attr(inode.0));
+        let (reply, attr) = serve!(self.0, call(request, inode, Deed::Look), reply, self.0.attr(inode.0));
+        self.attr(inode, reply, attr);
     }
 
     fn statx(
@@ -133,8 +159,8 @@ impl Filesystem for Requests {
         reply: ReplyStatx,
     ) {
         let _turn = self.turn(request, Work::Quick);
-        answer!(self.0, inode, reply, self.0.attr(inode.0), |attr| reply
-            .statx(&TTL, &statx_attr(inode.0, &attr)));
+        let (reply, attr) = serve!(self.0, call(request, inode, Deed::Look), reply, self.0.attr(inode.0));
+        answer!(self.0, inode, reply, attr, |attr| reply.statx(&TTL, &statx_attr(inode.0, &attr)));
     }
 
     fn setattr(
@@ -163,7 +189,9 @@ impl Filesystem for Requests {
         // A real change of owner has the store drop the bits.
         let drop_set_ids = if size.is_some() { unprivileged } else { attr == SetAttr::default() };
         let change = Change { attr, size, handle: handle.map(|handle| handle.0), drop_set_ids };
-        self.attr(inode, reply, self.0.set_attr(inode.0, &change));
+        let (call, disown) = (call(request, inode, Deed::Change), |_| self.0.disown(inode.0));
+        let (reply, attr) = serve!(self.0, call, reply, self.0.set_attr(inode.0, &change), disown);
+        self.attr(inode, reply, attr);
     }
 
     fn readlink(&self, request: &Request, inode: INodeNo, reply: ReplyData) {
@@ -300,7 +328,13 @@ impl Filesystem for Requests {
 
     fn open(&self, request: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let _turn = self.turn(request, Work::Quick);
-        let opened = self.0.open(inode.0, open_flags(flags.0));
+        let release = |opened: Result<Opened>| {
+            opened.into_iter().for_each(|(handle, _)| self.0.release(handle.0));
+            // The kernel has not heard whether to keep its pages.
+            self.0.disown(inode.0);
+        };
+        let call = call(request, inode, Deed::Look);
+        let (reply, opened) = serve!(self.0, call, reply, self.0.open(inode.0, open_flags(flags.0)), release);
         answer!(self.0, inode, reply, opened, |(handle, how)| reply.opened(handle, how));
     }
 
@@ -312,12 +346,15 @@ impl Filesystem for Requests {
         offset: u64,
         size: u32,
         flags: OpenFlags,
-        _: Option<LockOwner>,
+        owner: Option<LockOwner>,
         reply: ReplyData,
     ) {
         let _turn = self.turn(request, Work::moving(inode.0, size as usize));
         let mut buffer = Pages::new(size as usize);
-        let read = self.0.read(handle.0, offset, &mut buffer, open_flags(flags.0));
+        // Only a direct read has an owner. Any other may be for a mapping, where an error raises SIGBUS.
+        let call = Call { is_repeatable: owner.is_some(), ..call(request, inode, Deed::Read) };
+        let (reply, read) =
+            serve!(self.0, call, reply, self.0.read(handle.0, offset, &mut buffer, open_flags(flags.0)));
         answer!(self.0, inode, reply, read, |len| reply.data(&buffer[..len]));
     }
 
@@ -334,13 +371,25 @@ impl Filesystem for Requests {
         reply: ReplyWrite,
     ) {
         let _turn = self.turn(request, Work::moving(inode.0, data.len()));
-        let written = self.0.write(handle.0, &Write { offset, data, how, flags: open_flags(flags.0) });
+        let write = Write { offset, data, how, flags: open_flags(flags.0) };
+        let call = Call {
+            // Nobody would send the pages of a mapping again.
+            caller: if how.contains(WriteFlags::FUSE_WRITE_CACHE) { 0 } else { request.pid() },
+            is_repeatable: !write.flags.contains(OFlags::APPEND),
+            ..call(request, inode, Deed::Change)
+        };
+        let undo = |written| {
+            self.0.keep_untold(handle.0, written);
+            self.0.disown(inode.0);
+        };
+        let (reply, written) = serve!(self.0, call, reply, self.0.write(handle.0, &write), undo);
         answer!(self.0, inode, reply, written, |len| reply.written(len as u32));
     }
 
     fn flush(&self, request: &Request, inode: INodeNo, handle: FileHandle, _: LockOwner, reply: ReplyEmpty) {
         let _turn = self.turn(request, Work::Quick);
-        self.done(inode, reply, self.0.flush(handle.0));
+        let (reply, flushed) = serve!(self.0, call(request, inode, Deed::Look), reply, self.0.flush(handle.0));
+        self.done(inode, reply, flushed);
     }
 
     fn release(
@@ -367,14 +416,19 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let _turn = self.turn(request, Work::Long);
-        self.done(inode, reply, at_usual_priority(|| self.0.files.get(handle.0)?.file.sync(!data_only)));
+        let (call, keep) = (call(request, inode, Deed::Sync), |synced| self.0.keep_untold(handle.0, synced));
+        let (reply, synced) =
+            serve!(self.0, call, reply, at_usual_priority(|| self.0.sync(handle.0, !data_only)), keep);
+        self.done(inode, reply, synced);
     }
 
     fn syncfs(&self, request: &Request, inode: INodeNo, reply: ReplyEmpty) {
         let _turn = self.turn(request, Work::Long);
         // Not counted as use, since `sync` reaches every mount.
         self.0.reaper.finish();
-        match at_usual_priority(|| self.0.ply.settle()) {
+        let call = call(request, inode, Deed::Sync);
+        let (reply, settled) = serve!(self.0, call, reply, at_usual_priority(|| self.0.ply.settle()));
+        match settled {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(&self.0, inode, &error)),
         }
@@ -408,11 +462,10 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let _turn = self.turn(request, Work::Long);
-        self.done(
-            inode,
-            reply,
-            at_usual_priority(|| self.0.with_room(|| self.0.fallocate(handle.0, offset, len, mode))),
-        );
+        let allocate = || self.0.with_room(|| self.0.fallocate(handle.0, offset, len, mode));
+        let (call, disown) = (call(request, inode, Deed::Change), |_| self.0.disown(inode.0));
+        let (reply, allocated) = serve!(self.0, call, reply, at_usual_priority(allocate), disown);
+        self.done(inode, reply, allocated);
     }
 
     fn lseek(
@@ -449,7 +502,9 @@ impl Filesystem for Requests {
 
     fn fsyncdir(&self, request: &Request, inode: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
         let _turn = self.turn(request, Work::Long);
-        self.done(inode, reply, at_usual_priority(|| self.0.inodes.get(inode.0)?.node.sync_entries()));
+        let sync = || self.0.inodes.get(inode.0)?.node.sync_entries();
+        let (reply, synced) = serve!(self.0, call(request, inode, Deed::Sync), reply, at_usual_priority(sync));
+        self.done(inode, reply, synced);
     }
 
     fn statfs(&self, request: &Request, inode: INodeNo, reply: ReplyStatfs) {

@@ -16,6 +16,7 @@ use crate::pruning::Pruning;
 use crate::reaper::Reaper;
 use crate::room::Deleted;
 use crate::scheduler::Scheduler;
+use crate::waits::Waits;
 use crate::{Monitor, Options};
 
 /// How long the kernel trusts a name or attributes, and so how long a change beneath the mount may go unseen.
@@ -34,6 +35,7 @@ pub(crate) struct Server {
     pub(crate) reaper: Reaper,
     pub(crate) deleted: Deleted,
     pub(crate) scheduler: Arc<Scheduler>,
+    pub(crate) waits: Waits,
     pub(crate) notifier: OnceLock<Notifier>,
     /// Whether other users may enter, and so own what they make.
     pub(crate) shared: bool,
@@ -57,6 +59,7 @@ impl Server {
             reaper: Reaper::default(),
             deleted: Deleted::default(),
             scheduler: Scheduler::new(pool::serving_threads(), pool::cores()),
+            waits: Waits::default(),
             notifier: OnceLock::new(),
             shared: options.allow_other,
             has_direct_writes: false.into(),
@@ -74,6 +77,14 @@ impl Server {
         if let Some(notifier) = self.notifier.get() {
             // A negative offset leaves the pages alone, so this never waits for another request.
             let _ = notifier.inval_inode(INodeNo(number), -1, 0);
+        }
+    }
+
+    /// Makes the kernel drop what it knows of a file that has changed after it was told of a failure.
+    pub(crate) fn disown(&self, number: u64) {
+        if let Ok(inode) = self.inodes.get(number) {
+            inode.view.lock().disown_pages();
+            self.expire_attributes(number);
         }
     }
 
