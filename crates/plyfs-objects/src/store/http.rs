@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use super::outage::{Outage, SILENT, TICK};
 use super::patience::Patience;
 use super::uplink::Uplink;
-use super::{LONGEST, Settings, clip, keep, xml};
+use super::{LONGEST, Settings, clip, keep, suspend, xml};
 
 /// A body is handed over in pieces of this size, each of which counts as progress.
 const PIECE: usize = 32 << 10;
@@ -94,6 +94,9 @@ impl Http {
 
     /// Fails while the server is away.
     pub fn admit(&self) -> Result<()> {
+        if self.patience.outage.is_away() {
+            suspend::allows_waiting()?;
+        }
         let runtime = self.runtime()?;
         self.patience.outage.admit(|start| self.probe(runtime, start))
     }
@@ -114,7 +117,7 @@ impl Http {
         });
     }
 
-    /// Returns only if the server falls silent, or leaves a request with a body of `len` bytes standing.
+    /// Returns only if the server falls silent or leaves a request with a body of `len` bytes standing, or before sleep.
     async fn time_out(&self, runtime: &Runtime, len: usize, moved: &Moved) -> Error {
         let stall = self.stall + self.uplink.allowance(len);
         loop {
@@ -129,6 +132,9 @@ impl Http {
                 return if quiet + TICK >= still { error.into_outage() } else { error };
             }
             sleep(TICK).await;
+            if let Err(error) = suspend::allows_waiting() {
+                return error;
+            }
         }
     }
 

@@ -19,6 +19,7 @@ mod role;
 mod s3;
 mod settings;
 mod spool;
+mod suspend;
 mod uplink;
 mod url;
 mod webdav;
@@ -78,8 +79,8 @@ pub trait Store: Send + Sync {
     /// Whether an outage is known now. It makes no request.
     ///
     /// A call that an outage fails gives an error that [says so](plyfs_core::Error::is_outage), which is the sure
-    /// test. Later calls fail at once, but only a call finds the server back, so keep making them. A store opens
-    /// even while its server is away.
+    /// test. Later calls fail at once. It clears at the first call after the server's return, and without one within
+    /// a minute. A store opens even while its server is away.
     fn is_away(&self) -> bool {
         false
     }

@@ -106,6 +106,11 @@ impl Outage {
         self.probed.notify_all();
     }
 
+    /// A call that was let through has found the server still away.
+    pub fn end_trial(&self) {
+        self.state.lock().away.iter_mut().for_each(|away| away.is_on_trial = false);
+    }
+
     /// Bytes have come from the server, or been taken by it.
     pub fn heard(&self) {
         self.state.lock().quiet_since = Instant::now();

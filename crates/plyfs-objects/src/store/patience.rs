@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering;
 
 use plyfs_core::{Errno, Error, Result};
 
-use super::Settings;
-use super::outage::Outage;
+use super::outage::{Outage, TICK};
+use super::{Settings, suspend};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -45,8 +45,17 @@ impl Patience {
             };
             log::debug!("trying again: {error}");
             // The jitter keeps parallel uploads from coming back all at once.
-            thread::sleep(pause.mul_f64(rand::random_range(0.5..1.)).min(left));
+            self.pause(pause.mul_f64(rand::random_range(0.5..1.)).min(left))?;
             pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    fn pause(&self, time: Duration) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            suspend::allows_waiting().inspect_err(|error| _ = self.outage.declare(start, error.clone()))?;
+            let Some(left) = time.checked_sub(start.elapsed()) else { return Ok(()) };
+            thread::sleep(left.min(TICK));
         }
     }
 

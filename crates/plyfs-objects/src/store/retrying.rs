@@ -1,26 +1,57 @@
-//! Tries a remote store's calls again.
+//! Tries a remote store's calls again, and looks out for a server that is away.
 
 use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use plyfs_core::tree::optional;
 use plyfs_core::{Errno, Error, Result, Space};
 
+use super::outage::Outage;
 use super::patience::Patience;
-use super::{Name, Put, Reach, Store, WHOLE};
+use super::{Area, Name, Put, Reach, Store, WHOLE};
+
+/// The pauses between looks for a server are a tenth of the outage so far, within these bounds.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// Repeats the calls of a store that makes one attempt at each.
 pub(super) struct Retrying<S> {
-    store: S,
+    store: Arc<S>,
     patience: Patience,
+    lookout: Mutex<Option<JoinHandle<()>>>,
 }
 
-impl<S: Store> Retrying<S> {
+impl<S: Store + 'static> Retrying<S> {
     pub fn new(store: S, patience: Patience) -> Self {
-        Self { store, patience }
+        Self { store: Arc::new(store), patience, lookout: Mutex::default() }
+    }
+
+    /// Whoever has heard of an outage may make no more calls, and so would never hear of its end.
+    fn post_lookout(&self) {
+        let mut lookout = self.lookout.lock();
+        if lookout.as_ref().is_none_or(JoinHandle::is_finished) {
+            let (store, outage) = (Arc::downgrade(&self.store), self.patience.outage.clone());
+            *lookout = thread::Builder::new().name("lookout".into()).spawn(move || look_out(&store, &outage)).ok();
+        }
     }
 }
 
-impl<S: Store> Store for Retrying<S> {
+/// Asks for an object that does not exist, until the server answers or the store is dropped.
+fn look_out(store: &Weak<impl Store>, outage: &Outage) {
+    let start = Instant::now();
+    loop {
+        thread::sleep((start.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        let Some(store) = store.upgrade().filter(|_| outage.is_away()) else { return };
+        if store.get(&Name(rand::random(), Area::Flat), 0..1).is_err_and(|error| error.is_outage()) {
+            outage.end_trial();
+        }
+    }
+}
+
+impl<S: Store + 'static> Store for Retrying<S> {
     fn put(&self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
         let mut may_have_landed = false;
         self.patience.persist(|| match self.store.put(name, bytes, how) {
@@ -56,7 +87,11 @@ impl<S: Store> Store for Retrying<S> {
     }
 
     fn is_away(&self) -> bool {
-        self.patience.outage.is_away()
+        let is_away = self.patience.outage.is_away();
+        if is_away {
+            self.post_lookout();
+        }
+        is_away
     }
 
     fn space(&self) -> Option<Space> {

@@ -7,6 +7,7 @@ mod hostile;
 mod outage;
 mod photos;
 mod pictures;
+mod reads;
 mod s3;
 mod spool;
 mod suite;

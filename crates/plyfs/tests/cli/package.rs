@@ -66,6 +66,7 @@ _plyfs plyfs --read mount
 equal "${COMPREPLY[*]}" --read-only
 test -f /usr/lib/*/security/pam_plyfs.so
 test -f /usr/lib/systemd/user/plyfs@.service
+test -f /usr/lib/systemd/system/sleep.target.wants/plyfs-sleep.service
 "#;
 
 #[test]
