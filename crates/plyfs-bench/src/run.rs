@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use plyfs_testkit::Seaweed;
+use plyfs_testkit::{Line, Seaweed};
 
 use crate::busy::Loops;
 use crate::data::{Data, Sizes};
@@ -44,12 +44,29 @@ struct Used<'a> {
     had: Vec<&'static str>,
 }
 
+/// The server of the remote systems.
+struct Remote {
+    seaweed: Seaweed,
+    line: Option<Line>,
+}
+
+impl Remote {
+    fn start(disk: &Disk, round_trip: Option<Duration>) -> Self {
+        let seaweed = Seaweed::start_in(WEED, disk.path());
+        Self { line: round_trip.map(|time| Line::long(seaweed.address(), time)), seaweed }
+    }
+
+    fn address(&self, is_direct: bool) -> SocketAddr {
+        self.line.as_ref().filter(|_| !is_direct).map_or(self.seaweed.address(), Line::address)
+    }
+}
+
 /// One system's part in the run.
 struct Lane<'a> {
     plan: &'a Plan,
     subject: &'a Subject,
     disk: &'a Disk,
-    server: Option<SocketAddr>,
+    server: Option<&'a Remote>,
     data: &'a Data,
     used: Option<Used<'a>>,
     /// Workloads that failed or took too long, and are not tried again.
@@ -90,8 +107,8 @@ impl Plan {
             }
         }
         let remote = self.subjects.iter().any(|subject| subject.system.remote);
-        let seaweed = remote.then(|| Seaweed::start_in(WEED, disk.path()));
-        let server = seaweed.as_ref().map(Seaweed::address);
+        let remote = remote.then(|| Remote::start(disk, self.suite.round_trip));
+        let server = remote.as_ref();
         let mut lanes: Vec<_> =
             self.subjects.iter().map(|s| Lane::new(self, s, disk, server, &data[&s.system.size])).collect();
         let rounds = self.subjects.iter().map(|subject| subject.rounds).max().unwrap_or(0);
@@ -129,7 +146,7 @@ impl<'a> Lane<'a> {
         plan: &'a Plan,
         subject: &'a Subject,
         disk: &'a Disk,
-        server: Option<SocketAddr>,
+        server: Option<&'a Remote>,
         data: &'a Data,
     ) -> Self {
         let cells = vec![Cell::default(); plan.workloads.len()];
@@ -179,7 +196,10 @@ impl<'a> Lane<'a> {
     fn sample(&mut self, workload: &Workload, verify: bool, notes: &Notes) -> Result<()> {
         let mut used = match self.used.take() {
             Some(used) => used,
-            None => Used { volume: Volume::create(self.subject, self.disk, self.server)?, had: Vec::new() },
+            None => {
+                let server = self.server.map(|server| server.address(true));
+                Used { volume: Volume::create(self.subject, self.disk, server)?, had: Vec::new() }
+            }
         };
         if (workload.applies)(&used.volume) {
             if let Some(needed) = workload.needs.filter(|needed| !used.had.contains(&needed.name)) {
@@ -194,7 +214,7 @@ impl<'a> Lane<'a> {
             }
             used.had.push(workload.name);
             if let Some(step) = workload.verify.filter(|_| verify) {
-                let verifying = Workload { mounts: true, maps: false, run: step, ..*workload };
+                let verifying = Workload { mounts: true, maps: false, is_direct: true, run: step, ..*workload };
                 self.step(&used.volume, &verifying, false, &Notes::default()).context("verifying")?;
             }
         }
@@ -203,11 +223,13 @@ impl<'a> Lane<'a> {
     }
 
     fn step(&self, volume: &Volume, workload: &Workload, busy: bool, notes: &Notes) -> Result<()> {
+        volume.server.set(self.server.map(|server| server.address(workload.is_direct)));
+        let line = self.server.and_then(|server| server.line.as_ref());
         let work = |mount: &Mount| {
             self.disk.sync()?;
             let loops = busy.then(Loops::start).transpose()?;
             let (limit, with_unmount) = (self.plan.limit, workload.with_unmount);
-            let scene = Scene { volume, mount, data: self.data, limit, busy, with_unmount, notes };
+            let scene = Scene { volume, mount, data: self.data, line, limit, busy, with_unmount, notes };
             // The floor keeps a short --limit from failing the work that is off the clock.
             let patience = LENIENCE * self.plan.limit.max(Duration::from_secs(self.plan.suite.limit));
             let (result, stuck) =

@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use plyfs_testkit::Line;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::busy::probed;
@@ -35,6 +36,8 @@ pub struct Scene<'a> {
     pub volume: &'a Volume<'a>,
     pub mount: &'a Mount,
     pub data: &'a Data,
+    /// What lies before the server, if the suite has that far away.
+    pub line: Option<&'a Line>,
     pub limit: Duration,
     /// Whether busy loops run beside it, in which case waits are measured.
     pub busy: bool,

@@ -70,7 +70,7 @@ impl Subject {
             let kept = ["PATH", "XDG_RUNTIME_DIR"].map(|name| Some((name, env::var_os(name)?)));
             command.env_clear().envs(kept.into_iter().flatten()).env("HOME", fill("{dir}"));
         }
-        command.env("XDG_STATE_HOME", fill("{dir}/state"));
+        command.env("XDG_STATE_HOME", fill("{dir}/state")).env("XDG_CACHE_HOME", fill("{dir}/cache"));
         command.envs(self.system.environment.iter().map(|(name, value)| (name, fill(value))));
         Some(command)
     }

@@ -1,12 +1,14 @@
 //! The table of suites: what runs on what and how often, what is compared, and the targets.
 
+use std::time::Duration;
+
 use crate::charts::{self, Chart};
 use crate::data::{Sizes, USUAL};
 use crate::disk::Room;
 use crate::scene::{CPU, LONGEST_CALL, LONGEST_PROBE, PEAK, SECONDS, SYSTEM, USER};
 use crate::targets::Target::{self, Below, Each, Growth, Least, LessCpu, Mean, Wait};
 use crate::workloads::{
-    Workload, apps, file, floor, git, million, offline, patterns, rsync, servers, sqlite, stored, stream,
+    Workload, apps, far, file, floor, git, million, offline, patterns, rsync, servers, sqlite, stored, stream,
     sweep, tree, wide,
 };
 
@@ -30,6 +32,8 @@ pub struct Suite {
     pub room: Room,
     /// Whether the speed of the disk bears on its targets.
     pub disk_bound: bool,
+    /// What a proxy adds to each round trip to the server.
+    pub round_trip: Option<Duration>,
     /// Whether busy loops run beside the workloads.
     pub busy: bool,
     /// Whether times are also given for one item.
@@ -48,6 +52,7 @@ const PEERS: Names = &["gocryptfs", "securefs"];
 const GOCRYPTFS: Names = &["gocryptfs"];
 const PLAIN: Names = &["plain"];
 const PLYFS: Names = &["plyfs"];
+const S3: Names = &["plyfs-s3"];
 /// Every workload, or every system, of the suite.
 const ALL: Names = &[];
 
@@ -55,6 +60,9 @@ const PEAK_TABLE: Figure = (PEAK, "Daemon's peak memory, MiB");
 const CPU_TABLE: Figure = (CPU, "Daemon's CPU seconds");
 const CALLS: Figure = (LONGEST_CALL, "Longest read or write call, ms");
 const PROBES: Figure = (LONGEST_PROBE, "Longest wait of the probe, ms");
+const DOWNLOADED: Figure = (far::DOWNLOADED, "MiB downloaded");
+const ROUND_TRIPS: Figure = (far::ROUND_TRIPS, "Round trips for each");
+const REQUESTS_EACH: Figure = (far::REQUESTS_EACH, "Requests for each");
 
 const RIVALS: &[(&str, usize)] = &[("plyfs", 3), ("gocryptfs", 3), ("securefs", 3)];
 const CHACHA_ALONE: Names = &["plyfs-chacha-1-thread"];
@@ -91,6 +99,7 @@ const SUITE: Suite = Suite {
     // With some to spare: a nearly full ext4 allocates slowly.
     room: Room { mib: 420, inodes: 20_000 },
     disk_bound: true,
+    round_trip: None,
     busy: false,
     per_item: false,
     speeds: &[(PLYFS, GOCRYPTFS)],
@@ -131,7 +140,7 @@ pub const SUITES: &[Suite] = &[
             Least("plyfs", PEERS, 1.6),
             LessCpu("plyfs", PEERS),
             Each("plyfs", PLAIN, &["write"], 0.8),
-            Mean("plyfs-packed", PEERS, 1.5),
+            Mean("plyfs-packed", PEERS, 2.4),
             Each("plyfs-album", &["plyfs-packed"], &["write", "read"], 0.5),
             Mean("plyfs-mirror", GOCRYPTFS, 1.3),
             Mean("plyfs-erasure", GOCRYPTFS, 1.0),
@@ -327,6 +336,58 @@ pub const SUITES: &[Suite] = &[
         ..SUITE
     },
     Suite {
+        name: "far",
+        title: "S3, 50 ms away",
+        systems: &[("plyfs-s3", 3), ("rclone", 1), ("rclone-stream", 1)],
+        workloads: &[
+            &stored::UPLOAD,
+            &stored::DOWNLOAD,
+            &far::RANDOM_READ,
+            &far::FSYNC,
+            &far::COMMITS,
+            &stored::UNTAR,
+            &far::LIST,
+            &far::READ_TREE,
+        ],
+        programs: &[WEED],
+        sizes: Sizes { files: 1000, ..USUAL },
+        limit: 70,
+        room: Room { mib: 900, inodes: 20_000 },
+        disk_bound: false,
+        round_trip: Some(far::ROUND_TRIP),
+        speeds: &[(S3, &["rclone"]), (S3, &["rclone-stream"])],
+        figures: &[DOWNLOADED, ROUND_TRIPS, REQUESTS_EACH],
+        targets: &[
+            Each("plyfs-s3", &["rclone", "rclone-stream"], &["upload", "download"], 1.5),
+            Each("plyfs-s3", &["rclone", "rclone-stream"], &["cold-reads"], 1.0),
+            Each("plyfs-s3", &["rclone"], &["untar-stored"], 20.0),
+            Each("plyfs-s3", &["rclone"], &["ls-stored", "read-tree"], 1.0),
+            Below("plyfs-s3", &["cold-reads"], DOWNLOADED, 20.0),
+            Below("plyfs-s3", &["fsync"], ROUND_TRIPS, 1.5),
+            Below("plyfs-s3", &["commits"], REQUESTS_EACH, 14.0),
+        ],
+        ..SUITE
+    },
+    Suite {
+        name: "far-scale",
+        title: "A large, old volume, 50 ms away",
+        systems: &[("plyfs-s3", 1)],
+        workloads: &[&far::AGE, &far::MOUNT, &far::IDLE],
+        programs: &[WEED],
+        limit: 120,
+        room: Room { mib: 3000, inodes: 130_000 },
+        disk_bound: false,
+        round_trip: Some(far::ROUND_TRIP),
+        speeds: &[],
+        targets: &[
+            Below("plyfs-s3", &["mount-aged"], (SECONDS, "seconds"), 5.0),
+            Below("plyfs-s3", &["mount-aged"], (million::MOUNTED_MIB, "peak MiB"), 400.0),
+            Below("plyfs-s3", &["idle"], (far::DAILY, "requests a day"), 3000.0),
+            Below("plyfs-s3", &["idle"], (far::WRITES, "writes"), 1.0),
+        ],
+        ..SUITE
+    },
+    Suite {
         name: "objects-scale",
         title: "A large object store",
         systems: &[("plyfs-packed", 1)],
@@ -336,8 +397,8 @@ pub const SUITES: &[Suite] = &[
         disk_bound: false,
         speeds: &[],
         targets: &[
-            Below("plyfs-packed", &["mount"], (SECONDS, "seconds"), 10.0),
-            Below("plyfs-packed", &["mount"], (million::MOUNTED_MIB, "peak MiB"), 500.0),
+            Below("plyfs-packed", &["mount"], (SECONDS, "seconds"), 5.0),
+            Below("plyfs-packed", &["mount"], (million::MOUNTED_MIB, "peak MiB"), 400.0),
         ],
         ..SUITE
     },

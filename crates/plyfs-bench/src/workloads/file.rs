@@ -49,7 +49,7 @@ pub const READ: Workload = Workload {
 };
 
 pub const RANDOM_READ: Workload =
-    Workload { name: "random-read", title: "{} random 4 KiB reads", count: calls, run: random_read, ..READ };
+    Workload { name: "random-read", title: "{} random 4 KiB reads", count: calls, run: |scene| random_read(scene, calls(&scene.data.sizes)), ..READ };
 
 pub const RANDOM_WRITE: Workload = Workload {
     name: "random-write",
@@ -89,13 +89,13 @@ fn calls(sizes: &Sizes) -> usize {
     sizes.of(8000)
 }
 
-fn offsets(data: &Data, purpose: &str) -> Vec<usize> {
+fn offsets(data: &Data, purpose: &str, calls: usize) -> Vec<usize> {
     let mut rng = data.rng(purpose);
-    (0..calls(&data.sizes)).map(|_| rng.usize(..data.large().len() / PAGE) * PAGE).collect()
+    (0..calls).map(|_| rng.usize(..data.large().len() / PAGE) * PAGE).collect()
 }
 
-fn random_read(scene: &Scene) -> Result<()> {
-    let offsets = offsets(scene.data, "reads");
+pub fn random_read(scene: &Scene, calls: usize) -> Result<()> {
+    let offsets = offsets(scene.data, "reads", calls);
     let mut found = touched_buffer(offsets.len() * PAGE);
     scene.timed(|| {
         let file = File::open(scene.path(LARGE))?;
@@ -112,7 +112,7 @@ fn random_read(scene: &Scene) -> Result<()> {
 }
 
 fn overwrites(data: &Data) -> (Vec<u8>, Vec<usize>) {
-    (data.bytes("pages", calls(&data.sizes) * PAGE), offsets(data, "writes"))
+    (data.bytes("pages", calls(&data.sizes) * PAGE), offsets(data, "writes", calls(&data.sizes)))
 }
 
 fn random_write(scene: &Scene) -> Result<()> {

@@ -40,7 +40,7 @@ fn file(scene: &Scene, folder: usize, number: usize) -> (String, Vec<u8>) {
     (path, content)
 }
 
-fn fill(scene: &Scene) -> Result<()> {
+pub fn fill(scene: &Scene) -> Result<()> {
     let source = scene.data.folder("parts", |source| {
         for folder in 0..folders(&scene.data.sizes) {
             fs::create_dir_all(source.join(format!("part/folder-{folder:04}")))?;

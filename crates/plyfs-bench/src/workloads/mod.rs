@@ -4,6 +4,7 @@
 //! or removes them after those that read them.
 
 pub mod apps;
+pub mod far;
 pub mod file;
 pub mod floor;
 pub mod git;
@@ -53,6 +54,8 @@ pub struct Workload {
     pub with_unmount: bool,
     /// Whether it maps a file, so that killing its daemon would raise SIGBUS.
     pub maps: bool,
+    /// Whether it reaches the server without the suite's delay.
+    pub is_direct: bool,
     /// Uses the scene's clock. One that reads checks what it got.
     pub run: Step,
     /// Checks what was stored.
@@ -72,6 +75,7 @@ const WORKLOAD: Workload = Workload {
     wall_clock: true,
     with_unmount: false,
     maps: false,
+    is_direct: false,
     run: |_| anyhow::bail!("the workload has no `run`"),
     verify: None,
 };

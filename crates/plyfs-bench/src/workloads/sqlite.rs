@@ -32,7 +32,7 @@ pub const INSERTS: Workload = Workload {
     ..WORKLOAD
 };
 
-fn sqlite(scene: &Scene, statements: &str) -> Result<String> {
+pub fn sqlite(scene: &Scene, statements: &str) -> Result<String> {
     output(
         Command::new("sqlite3").args(["-bail", "-init", "/dev/null"]).arg(scene.path("db")).arg(statements),
     )
