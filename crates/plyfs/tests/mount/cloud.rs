@@ -7,6 +7,7 @@ use plyfs_testkit::{Fault, Proxy, Seaweed, Webdav};
 
 use crate::harness::{Setup, Volume, isolate_this_thread};
 use crate::suites::{run_fsx, run_pjdfstest};
+use crate::two_devices::work_together;
 
 type Scene = fn(&mut Volume, &Proxy);
 
@@ -25,6 +26,7 @@ fn s3() {
     run_pjdfstest(&volume);
     run_fsx(&mut volume, 1, 1000);
     drop(volume);
+    work_together(&mut on_s3(Setup::default(), server.address(), "two", "60"), "$STORE");
 
     let scenes: [(_, _, Scene); 3] =
         [("faults", "4", faults_pass_unnoticed), ("outage", "1", an_outage), ("full", "60", a_full_store)];

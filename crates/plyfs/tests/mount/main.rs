@@ -23,4 +23,6 @@ mod secrecy;
 mod stats;
 mod suites;
 mod sync_clients;
+mod two_devices;
 mod unprivileged;
+mod waits;
