@@ -17,8 +17,6 @@ pub(crate) struct Folders {
 }
 
 pub(crate) struct Folder {
-    /// What the user calls it.
-    pub(crate) name: PathBuf,
     /// The way to it, also while the volume's own mount hides it.
     pub(crate) path: PathBuf,
     _covered: Option<OwnedFd>,
@@ -59,10 +57,10 @@ impl Folder {
             return Err(format!("{} is inside a store", name.display()));
         }
         if !mountpoint.is_some_and(is_in) {
-            return Ok(Self { path: name.clone(), name, _covered: None });
+            return Ok(Self { path: name, _covered: None });
         }
         // By its path the daemon would wait for itself. Making it would leave the mount point not empty.
         let covered = open_folder(CWD, &name).map_err(|_| format!("{} is inside the mount", name.display()))?;
-        Ok(Self { path: format!("/proc/self/fd/{}", covered.as_raw_fd()).into(), name, _covered: Some(covered) })
+        Ok(Self { path: format!("/proc/self/fd/{}", covered.as_raw_fd()).into(), _covered: Some(covered) })
     }
 }
