@@ -56,7 +56,7 @@ impl Metered {
     /// Holds these files, each named by its place.
     fn with(files: &[Vec<u8>]) -> Arc<Self> {
         let store = Arc::<Self>::default();
-        Objects::create(store.clone(), &key()).unwrap();
+        Objects::create(store.clone(), &key(), Default::default()).unwrap();
         let objects = Objects::open(store.clone(), &key(), options(Access::Write)).unwrap();
         for (place, content) in files.iter().enumerate() {
             tree::open_or_create(&*objects.root(), place.to_string()).unwrap().write_at(0, content).unwrap();
