@@ -8,7 +8,7 @@ use fuser::INodeNo;
 use plyfs_core::{Kind, Node};
 
 use crate::inodes::Inode;
-use crate::server::Server;
+use crate::server::{Server, TTL};
 
 /// A way to change what a running mount shows, for other threads.
 #[derive(Clone)]
@@ -19,6 +19,12 @@ fn names(directory: &Inode) -> BTreeSet<OsString> {
 }
 
 impl Caches {
+    /// Returns once the kernel has to ask again for each name and attribute that it has now.
+    pub fn outlast(&self) {
+        // The kernel counts in ticks.
+        std::thread::sleep(TTL + TTL / 20);
+    }
+
     /// Has the kernel drop the attributes and pages of one node, and these entries of it. It writes back shared
     /// mappings first. Never call it while a request of this mount is waiting for you.
     pub fn refresh<'a>(&self, node: &Arc<dyn Node>, entries: impl Iterator<Item = &'a OsStr>) {

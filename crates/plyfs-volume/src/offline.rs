@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use plyfs_core::{Access, Errno, Ply};
 use plyfs_objects::Objects;
@@ -34,6 +35,11 @@ impl Assembly {
     /// The changes that exist nowhere but in this device's spool, if there are any. It makes no request.
     pub fn backlog(&self) -> Option<Backlog> {
         self.spools().iter().map(|spool| spool.backlog()).find(|backlog| backlog.has_changes)
+    }
+
+    /// Has every sync wait only for the spool once `grace` is over, also for the uploads that are under way by then.
+    pub fn spool_after(&self, grace: Duration) {
+        self.spools().iter().for_each(|spool| spool.hurry(Instant::now() + grace));
     }
 
     /// Settles `top`. What a full store refuses goes into the spool, since it has been accepted.

@@ -32,6 +32,9 @@ use crate::mounts::{self, Mounted};
 use crate::report::Waiting;
 use crate::{control, logger};
 
+/// How long after a signal uploads may take, before they go into the spool. SIGKILL may follow soon.
+const GRACE: Duration = Duration::from_secs(3);
+
 pub struct Daemon {
     shared: Arc<Shared>,
     device: String,
@@ -153,6 +156,7 @@ impl Daemon {
 
     fn leave(&self) {
         self.shared.drop_force();
+        self.shared.ply.spool_after(GRACE);
         for place in self.places().iter().filter(|place| place.unmount(false).is_err()) {
             let mountpoint = place.mountpoint.display();
             match place.unmount(true) {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use parking_lot::Mutex;
-use plyfs_fuse::{Monitor, Mount, Remounts};
+use plyfs_fuse::{Caches, Monitor, Mount, Remounts};
 use plyfs_volume::{Assembly, Change, Ply, Volume};
 use rustix::mount::MountFlags;
 use rustix::net::{RecvFlags, recv};
@@ -29,6 +29,7 @@ pub struct Shared {
     pub ply: Arc<Assembly>,
     pub monitor: Monitor,
     pub checks: Checks,
+    caches: Caches,
     ring: Ring,
     remounts: Remounts,
     /// Whether the stack was opened for reading alone.
@@ -47,8 +48,8 @@ struct Watch {
 impl Shared {
     pub fn new(volume: Volume, ply: Arc<Assembly>, mount: &Mount, read_only: bool) -> Self {
         let (monitor, ring, remounts) = (mount.monitor(), Ring::new(mount.caches()), mount.remounts());
-        let checks = Checks::new(mount);
-        Self { volume, ply, monitor, checks, ring, remounts, read_only, watch: Arc::default() }
+        let (checks, caches) = (Checks::new(mount), mount.caches());
+        Self { volume, ply, monitor, checks, caches, ring, remounts, read_only, watch: Arc::default() }
     }
 
     /// Strangers are turned away before they cost a thread.
@@ -153,7 +154,12 @@ impl Shared {
         Ok(match (self.syncing(channel, || self.ply.sync())?, Waiting::of(&self.ply)) {
             // Unless settling fails, since changes are then in memory too.
             (_, Some(waiting)) if self.ply.settle().is_ok() => Reply::Waiting(waiting),
-            (synced, _) => synced.map_or_else(refusal, |()| Reply::Done),
+            (Err(error), _) => refusal(error),
+            (Ok(()), _) => {
+                // So that the caller's next command sees what has been fetched.
+                self.caches.outlast();
+                Reply::Done
+            }
         })
     }
 

@@ -1,6 +1,6 @@
 //! What a device keeps of a volume: the spool, the cache and the memory of commits. The server is a real one.
 
-use plyfs_testkit::{Fault, Proxy, Webdav};
+use plyfs_testkit::{Fault, Line, Proxy, Webdav};
 
 use crate::harness::{Setup, Volume, isolate_this_thread};
 
@@ -70,7 +70,7 @@ fn a_volume_mounts_and_takes_changes_while_its_store_is_away() {
     cloud.proxy.set_outage(true);
     cloud.run(
         r#"fails 'has not used a volume there' plyfs ls "$STORE" <<< 'another passphrase'
-        fails 'check the URL and the network' other ply ls "$STORE"
+        HOME=$SANDBOX/stranger fails 'check the URL and the network' ply ls "$STORE"
         fails 'check the URL and the network' ply check "$STORE"
         exits 1 ply sync "$STORE"
         ply cat "$STORE" read | cmp - in/read"#,
@@ -122,6 +122,22 @@ fn neither_a_shutdown_nor_a_kill_in_an_outage_drops_what_was_promised() {
         r#"soon is_sent; other ply export "$STORE" out
         cmp out/closed <(noise 3000000); cmp out/synced <(seq 1000)"#,
     );
+}
+
+#[test]
+fn a_shutdown_on_a_thin_line_spools_what_is_on_its_way() {
+    let mut cloud = Cloud::new();
+    cloud.volume.unmount();
+    let line = Line::thin(cloud.server.address(), 256e3);
+    cloud.run(&format!(
+        r#"PLYFS_PATIENCE= plyfs mount webdav://{}/v mount --foreground --passphrase-file passphrase 2> thin.log &
+        daemon=$!; trap 'kill -9 $daemon 2> /dev/null || true' EXIT
+        soon mountpoint -q mount; {{ noise 8M; noise 4M; }} > mount/closed; kill $daemon
+        has_commit() {{ ls "$(shelf)/spool" | grep -q new-log; }}
+        soon has_commit; kill -9 $daemon; wait
+        ply sync "$STORE"; other ply cat "$STORE" closed | cmp - <(noise 8M; noise 4M)"#,
+        line.address()
+    ));
 }
 
 #[test]

@@ -12,6 +12,7 @@
 mod aside;
 mod queue;
 mod send;
+mod take;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -25,11 +26,8 @@ use parking_lot::{Condvar, Mutex};
 use plyfs_core::{Access, Errno, Error, Result, Space};
 
 use self::queue::{Action, Entry, Queue};
-use super::{Area, Name, Put, Reach, Role, Roles, Store, clip, disk};
+use super::{Area, Name, Put, Reach, Roles, Store, clip, disk};
 
-/// How long a commit waits behind what an outage has left. Then none waits until the spool has caught up, or an
-/// editor would hang for as long as a day's work takes to upload.
-const CATCHING_UP: Duration = Duration::from_secs(10);
 /// A writer that is ending may hold the lock for so long.
 const HANDOVER: Duration = Duration::from_secs(2);
 
@@ -67,7 +65,6 @@ struct Shared {
     roles: Arc<dyn Roles>,
     folder: PathBuf,
     access: Access,
-    awaits: Await,
     state: Mutex<State>,
     /// Signals any change of the state.
     changed: Condvar,
@@ -85,6 +82,8 @@ struct State {
     /// Whether that thread is to try now, whatever went wrong last time.
     is_urged: bool,
     is_bypassed: bool,
+    /// From when on a put waits only for the spool.
+    hurried: Option<Instant>,
     /// Whether the store has shown, since it last failed, that it holds the tree.
     is_recognised: bool,
     /// Whether a commit has given up waiting for its turn.
@@ -101,6 +100,10 @@ struct State {
 }
 
 impl State {
+    fn is_hurried(&self) -> bool {
+        self.hurried.is_some_and(|since| since <= Instant::now())
+    }
+
     fn is_full(&self) -> bool {
         self.trouble.as_ref().is_some_and(|error| error.is(Errno::NOSPC))
     }
@@ -115,8 +118,9 @@ impl Spool {
         access: Access,
         awaits: Await,
     ) -> Result<Self> {
-        let (state, changed, sending) = Default::default();
-        let shared = Shared { store, roles, folder: folder.into(), access, awaits, state, changed, sending };
+        let state = Mutex::new(State { hurried: (awaits == Await::Spool).then(Instant::now), ..State::default() });
+        let (changed, sending) = Default::default();
+        let shared = Shared { store, roles, folder: folder.into(), access, state, changed, sending };
         disk::make_folder(folder).map_err(|error| shared.failed(error))?;
         if access == Access::Write {
             shared.state.lock().lock = Some(shared.lock()?);
@@ -155,6 +159,12 @@ impl Spool {
     /// Tries once to send all that waits.
     pub fn send(&self) -> Result<()> {
         self.0.send()
+    }
+
+    /// From `when` on, acts as with [`Await::Spool`]. A pack that is still on its way then goes into the spool too.
+    pub fn hurry(&self, when: Instant) {
+        self.0.state.lock().hurried.get_or_insert(when);
+        self.0.changed.notify_all();
     }
 
     /// Runs `work` while the spool takes what a full store refuses, and uses up its disk for that. It is for bytes that
@@ -240,156 +250,6 @@ impl Shared {
         let unusable = state.damaged.map(|damaged| queue.onwards(&damaged));
         unusable.iter().flatten().for_each(|entry| queue.remove(entry));
         state.queue = queue;
-    }
-
-    /// Whether a call that the store has failed belongs in the spool. Credentials that are refused from the start are
-    /// a mistake, whereas later they have expired.
-    fn takes_over(&self, error: &Error) -> bool {
-        let state = self.state.lock();
-        match error.errno() {
-            Errno::IO | Errno::AGAIN => true,
-            Errno::ACCESS => state.is_started,
-            Errno::NOSPC => state.taking_all > 0,
-            _ => false,
-        }
-    }
-
-    /// Whether the spool's disk takes the object. A commit has more right to it, since it frees room.
-    fn has_room(&self, state: &State, role: Role, len: usize) -> bool {
-        state.taking_all > 0 || disk::has_room(&self.folder, len, if role == Role::History { 1 } else { 2 })
-    }
-
-    fn no_room(&self) -> Error {
-        Error::new(Errno::NOSPC, format!("the disk of the spool, {:?}, is nearly full", self.folder))
-    }
-
-    /// Refuses what cannot be taken now, and says whether the call may go straight to the store.
-    fn admit(&self, entry: &Entry) -> Result<bool> {
-        let mut state = self.state.lock();
-        loop {
-            if state.lock.is_none() {
-                return Err(Error::new(Errno::ROFS, "the spool is closed"));
-            }
-            if state.damaged.is_some() {
-                return Err(Error::new(Errno::IO, "the spool is damaged; mount the volume again"));
-            }
-            if entry.action == Action::Put(Put::New)
-                && state.queue.named(&entry.name).next_back().is_some_and(|it| it.action != Action::Delete)
-            {
-                return Err(Errno::EXIST.into());
-            }
-            // Commits and deletes are the way out of a full store.
-            let is_refused = entry.is_pack() || entry.action != Action::Delete && state.needs_reserve;
-            if let Some(error) = state.trouble.clone().filter(|_| state.is_full() && is_refused)
-                && state.taking_all == 0
-            {
-                return Err(error);
-            }
-            let is_free = state.queue.is_empty() && !self.store.is_away();
-            if is_free && (self.awaits == Await::Store || entry.action == Action::Delete) {
-                return Ok(true);
-            }
-            if entry.action == Action::Delete || self.has_room(&state, entry.role, entry.len) {
-                return Ok(false);
-            }
-            if is_free {
-                return Ok(true);
-            }
-            if !self.is_draining(&state) {
-                return Err(self.no_room());
-            }
-            self.changed.wait(&mut state);
-        }
-    }
-
-    /// Whether what waits is on its way.
-    fn is_draining(&self, state: &State) -> bool {
-        let is_sending = state.is_started && state.lock.is_some();
-        is_sending && !state.queue.is_empty() && state.trouble.is_none() && !self.store.is_away()
-    }
-
-    /// Makes a call to the store, or lines it up.
-    fn call(&self, action: Action, name: &Name, bytes: &[u8]) -> Result<()> {
-        let direct = || match action {
-            Action::Put(how) => self.store.put(name, bytes, how),
-            Action::Delete => self.store.delete(name),
-        };
-        let role = match self.roles.role(name) {
-            _ if self.access == Access::Read => return Err(Errno::ROFS.into()),
-            Some(Role::Reserve) => return self.call_for_reserve(action, bytes.len(), direct),
-            Some(role @ (Role::Content | Role::History)) if !self.is_bypassed() => role,
-            // A root is replaced, which must not happen days later.
-            _ => return self.send().and_then(|()| direct()),
-        };
-        let is_bare = action == Action::Put(Put::New) && self.state.lock().bare == Some(*name);
-        let entry = Entry { number: 0, action, is_bare, name: *name, role, len: bytes.len() };
-        if !self.admit(&entry)? {
-            return self.append(entry, bytes, None).map(|number| self.wait_for(&Entry { number, ..entry }));
-        }
-        let error = match direct() {
-            Err(error) if self.takes_over(&error) => error,
-            done => return done,
-        };
-        let has_room = self.has_room(&self.state.lock(), role, bytes.len());
-        let appended = if has_room { self.append(entry, bytes, Some(&error)) } else { Err(self.no_room()) };
-        // `ENOSPC` would promise that the store does not have the commit.
-        appended.map(drop).map_err(|refusal| if entry.is_pack() { refusal } else { error })
-    }
-
-    /// The reserve holds nothing, so it never waits here.
-    fn call_for_reserve(&self, action: Action, len: usize, direct: impl Fn() -> Result<()>) -> Result<()> {
-        let state = self.state.lock();
-        match &state.trouble {
-            _ if action == Action::Delete => {}
-            Some(error) if state.is_full() => return Err(error.clone()),
-            _ if self.store.is_away() && !self.has_room(&state, Role::Content, len) => {
-                return Err(self.no_room());
-            }
-            _ => {}
-        }
-        drop(state);
-        match direct() {
-            Err(error) if error.is_outage() && !self.is_bypassed() => return Ok(()),
-            done => done?,
-        }
-        if action == Action::Delete {
-            let mut state = self.state.lock();
-            (state.needs_reserve, state.is_urged) = (false, true);
-            self.changed.notify_all();
-        }
-        Ok(())
-    }
-
-    /// Returns the entry's number, once it is durable. `failure` is what the store has just said to it.
-    fn append(&self, entry: Entry, bytes: &[u8], failure: Option<&Error>) -> Result<u64> {
-        let part = entry.write(&self.folder, bytes).map_err(|error| self.failed(error))?;
-        let mut state = self.state.lock();
-        if state.lock.is_none() {
-            return Err(Error::new(Errno::ROFS, "the spool is closed"));
-        }
-        let entry = Entry { number: state.queue.next, ..entry };
-        part.persist(entry.path(&self.folder)).map_err(|refusal| self.failed(refusal.error))?;
-        state.queue.insert(entry);
-        failure.into_iter().for_each(|error| state.note_failure(error));
-        state.is_urged |= state.is_full() && entry.action == Action::Delete;
-        self.changed.notify_all();
-        drop(state);
-        // It is lined up by now, which `ENOSPC` would deny.
-        let unsynced = |error| Error::new(Errno::IO, self.failed(error).to_string());
-        disk::sync(&self.folder).map(|()| entry.number).map_err(unsynced)
-    }
-
-    /// A sync ends in a commit, so that is what waits for the store.
-    fn wait_for(&self, entry: &Entry) {
-        if entry.role != Role::History || entry.action == Action::Delete || self.awaits == Await::Spool {
-            return;
-        }
-        let mut state = self.state.lock();
-        let waits =
-            |state: &mut State| state.queue.contains(entry.number) && !state.is_behind && self.is_draining(state);
-        if self.changed.wait_while_for(&mut state, waits, CATCHING_UP).timed_out() {
-            state.is_behind = !state.queue.is_empty();
-        }
     }
 
     /// `None` if the store has the say.
