@@ -77,12 +77,14 @@ impl Heads {
             ),
         }
         let text = String::from_utf8_lossy(&bytes);
-        let mut rows = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|row| !row.is_empty());
+        let mut rows =
+            text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|row| !row.is_empty());
         let format = |title: &str| title.to_ascii_lowercase().strip_prefix(TITLE)?.parse().ok();
         match rows.next().map_or(Some(FORMAT), format) {
             Some(1..=FORMAT) => {}
             Some(format @ 1..) => {
-                let message = format!("{} is of format {format}, and this plyfs reads {FORMAT}", path.display());
+                let message =
+                    format!("{} is of format {format}, and this plyfs reads {FORMAT}", path.display());
                 return Err(Error::new(ErrorKind::TooNew, message, "upgrade to a newer plyfs"));
             }
             _ => return Err(foreign()),
@@ -114,7 +116,8 @@ impl Heads {
     /// Adds heads at once, so that they outlast a kill. Only an [`update`](Self::update) makes them durable.
     pub(crate) fn append(&self, key: Fingerprint, heads: &[Head]) -> Result<()> {
         let text = String::from_iter(heads.iter().map(|head| line(key, head)));
-        let append = |_lock| File::options().append(true).open(&self.path)?.write_all(format!("\n{text}").as_bytes());
+        let append =
+            |_lock| File::options().append(true).open(&self.path)?.write_all(format!("\n{text}").as_bytes());
         match self.lock().and_then(append) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => self.update(key, heads, |_| false),
             appended => appended.map_err(|error| self.failed(error)),
@@ -123,13 +126,19 @@ impl Heads {
 
     /// Replaces the file durably. Of the store's other heads, those go that `heads` have `passed`. The rest may be
     /// another process's, which has seen more.
-    pub(crate) fn update(&self, key: Fingerprint, heads: &[Head], passed: impl Fn(&Head) -> bool) -> Result<()> {
+    pub(crate) fn update(
+        &self,
+        key: Fingerprint,
+        heads: &[Head],
+        passed: impl Fn(&Head) -> bool,
+    ) -> Result<()> {
         let _lock = self.lock().map_err(|error| self.failed(error))?;
         let mut lines = self.load()?;
         lines.retain(|(of, _), head| *of != key || !passed(head));
         heads.iter().for_each(|head| keep_newer(&mut lines, key, *head));
         let rows = String::from_iter(lines.iter().map(|((key, _), head)| line(*key, head)));
-        replace_durably(&self.path, format!("{TITLE}{FORMAT}\n{rows}").as_bytes()).map_err(|error| self.failed(error))
+        replace_durably(&self.path, format!("{TITLE}{FORMAT}\n{rows}").as_bytes())
+            .map_err(|error| self.failed(error))
     }
 }
 

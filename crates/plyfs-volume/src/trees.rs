@@ -163,7 +163,8 @@ impl Trees {
             opened => opened,
         };
         let mut remembered = local.remembered()?;
-        let whole = |tree: Arc<Objects>| if tree.status().waiting == 0 { Ok(tree) } else { Err(lost_commit()) };
+        let whole =
+            |tree: Arc<Objects>| if tree.status().waiting == 0 { Ok(tree) } else { Err(lost_commit()) };
         let (mut damage, waiting) = match self.options.salvage.then(|| open(Access::Read, false, &[])) {
             // A member that went back to an older state would still pass for current in its group.
             Some(probe) if !alone => probe.and_then(whole).map(|_| (None, 0)).map_err(failed)?,

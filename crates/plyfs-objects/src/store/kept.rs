@@ -46,7 +46,12 @@ struct Difference {
 
 impl Kept {
     /// Makes the folder if need be.
-    pub fn new(store: Arc<dyn Store>, roles: Arc<dyn Roles>, folder: &Path, serving: Serving) -> Result<Self> {
+    pub fn new(
+        store: Arc<dyn Store>,
+        roles: Arc<dyn Roles>,
+        folder: &Path,
+        serving: Serving,
+    ) -> Result<Self> {
         disk::make_folder(folder).map_err(Error::from).map_err(|why| {
             Error::new(why.errno(), format!("cannot keep the volume's history in {folder:?}: {why}"))
         })?;

@@ -60,7 +60,8 @@ impl Folder {
             return Ok(Self { path: name, _covered: None });
         }
         // By its path the daemon would wait for itself. Making it would leave the mount point not empty.
-        let covered = open_folder(CWD, &name).map_err(|_| format!("{} is inside the mount", name.display()))?;
+        let covered =
+            open_folder(CWD, &name).map_err(|_| format!("{} is inside the mount", name.display()))?;
         Ok(Self { path: format!("/proc/self/fd/{}", covered.as_raw_fd()).into(), _covered: Some(covered) })
     }
 }

@@ -73,12 +73,14 @@ impl Marks {
         if !(if is_marked { paths.insert(path.into()) } else { paths.remove(path) }) {
             return Ok(false);
         }
-        let body: Vec<_> = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), &[0]].concat()).collect();
+        let body: Vec<_> =
+            paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), &[0]].concat()).collect();
         let store = Arc::new(Memory::default());
         let vault = Vault::new(store.clone(), &self.key);
         vault.put_note(0, &body, Put::New)?;
         let sealed = store.get(&vault.note_name(0), WHOLE)?;
-        let saved = if paths.is_empty() { fs::remove_file(&self.file) } else { replace_durably(&self.file, &sealed) };
+        let saved =
+            if paths.is_empty() { fs::remove_file(&self.file) } else { replace_durably(&self.file, &sealed) };
         saved.map_err(|error| self.failed(error))?;
         *edition += 1;
         self.chore.wake();
@@ -88,7 +90,8 @@ impl Marks {
     /// Each path with the bytes that the cache lacks of it, unless the tree no longer has that path.
     pub(crate) fn list(&self, tree: &Objects) -> Result<Vec<(PathBuf, Option<u64>)>> {
         self.cache.rescan();
-        let report = |path: PathBuf| content(tree, &path).map(|all| (path, all.map(|all| self.cache.lacks(&all))));
+        let report =
+            |path: PathBuf| content(tree, &path).map(|all| (path, all.map(|all| self.cache.lacks(&all))));
         self.paths()?.into_iter().map(report).collect()
     }
 

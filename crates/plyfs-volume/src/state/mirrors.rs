@@ -44,7 +44,11 @@ impl MirrorMemory {
             );
         };
         let folder = self.folders.state.as_ref().map(|state| folder_of(&state.path, &self.id));
-        folder.map_err(String::clone).and_then(attempt).inspect_err(|why| self.warning.call_once(|| warn(why))).ok()
+        folder
+            .map_err(String::clone)
+            .and_then(attempt)
+            .inspect_err(|why| self.warning.call_once(|| warn(why)))
+            .ok()
     }
 }
 

@@ -81,7 +81,8 @@ impl Seen {
         let (heads, passed) = (state.heads.clone(), state.passed.clone());
         drop(state);
         let update = |file: &Heads| {
-            let updated = file.update(self.key, &heads, |head| passed.get(&head.writer) >= Some(&head.number));
+            let updated =
+                file.update(self.key, &heads, |head| passed.get(&head.writer) >= Some(&head.number));
             updated.inspect_err(|_| self.state.lock().is_unsaved = true)
         };
         self.warn_once(self.own.iter().try_for_each(update));

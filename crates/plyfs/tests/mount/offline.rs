@@ -22,6 +22,7 @@ struct Cloud {
     volume: Volume,
     proxy: Proxy,
     server: Webdav,
+    is_away: bool,
 }
 
 impl Cloud {
@@ -29,15 +30,21 @@ impl Cloud {
         isolate_this_thread();
         let server = Webdav::start();
         let proxy = Proxy::start(server.address());
-        // So that an outage is known soon.
-        let environment = [Webdav::environment(), vec![("PLYFS_PATIENCE", "0.5".into())]].concat();
+        // So that the daemon knows of an outage soon.
+        let environment = [Webdav::environment(), vec![("PLYFS_PATIENCE", "1".into())]].concat();
         let volume = Volume::at(Setup::default(), &format!("webdav://{}/v", proxy.address()), environment);
-        Self { volume, proxy, server }
+        Self { volume, proxy, server, is_away: false }
+    }
+
+    fn set_away(&mut self, is_away: bool) {
+        self.is_away = is_away;
+        self.proxy.set_outage(is_away);
     }
 
     #[track_caller]
     fn run(&self, script: &str) {
-        run(&self.volume, &format!("objects={:?}\n{script}", self.server.folder().join("v")));
+        let (objects, patience) = (self.server.folder().join("v"), if self.is_away { 0.1 } else { 30. });
+        run(&self.volume, &format!("objects={objects:?} PLYFS_PATIENCE={patience}\n{script}"));
     }
 
     /// Unmounts a volume whose changes are in the spool.
@@ -67,7 +74,7 @@ fn a_volume_mounts_and_takes_changes_while_its_store_is_away() {
     cloud.volume.unmount();
     cloud.run(r#"ply sync "$STORE""#);
 
-    cloud.proxy.set_outage(true);
+    cloud.set_away(true);
     cloud.run(
         r#"fails 'has not used a volume there' plyfs ls "$STORE" <<< 'another passphrase'
         HOME=$SANDBOX/stranger fails 'check the URL and the network' ply ls "$STORE"
@@ -96,7 +103,7 @@ fn a_volume_mounts_and_takes_changes_while_its_store_is_away() {
         equal "$(grep -rlE 'canary|kept|imported' .local .cache || true)" ''"#,
     );
 
-    cloud.proxy.set_outage(false);
+    cloud.set_away(false);
     cloud.run(
         r#"ply sync "$STORE"; equal "$(ls "$(shelf)/spool")" ''
         other ply export "$STORE" out; other ply check "$STORE"
@@ -108,7 +115,7 @@ fn a_volume_mounts_and_takes_changes_while_its_store_is_away() {
 #[test]
 fn neither_a_shutdown_nor_a_kill_in_an_outage_drops_what_was_promised() {
     let mut cloud = Cloud::new();
-    cloud.proxy.set_outage(true);
+    cloud.set_away(true);
     cloud.run("noise 3000000 > mount/closed");
     cloud.volume.signal("TERM");
     cloud.volume.await_end();
@@ -117,7 +124,7 @@ fn neither_a_shutdown_nor_a_kill_in_an_outage_drops_what_was_promised() {
     cloud.volume.kill();
 
     cloud.volume.mount();
-    cloud.proxy.set_outage(false);
+    cloud.set_away(false);
     cloud.run(
         r#"soon is_sent; other ply export "$STORE" out
         cmp out/closed <(noise 3000000); cmp out/synced <(seq 1000)"#,
@@ -143,13 +150,13 @@ fn a_shutdown_on_a_thin_line_spools_what_is_on_its_way() {
 #[test]
 fn a_damaged_or_foreign_spool_is_reported_and_kept() {
     let mut cloud = Cloud::new();
-    cloud.proxy.set_outage(true);
+    cloud.set_away(true);
     cloud.run(
         r#"echo first > mount/first; sync mount/first; ls "$(shelf)/spool" > before
         echo second > mount/second; sync mount/second"#,
     );
     cloud.leave_waiting();
-    cloud.proxy.set_outage(false);
+    cloud.set_away(false);
     cloud.run(
         r#"cd "$(shelf)/spool"; commit=$(ls | grep -vxFf "$SANDBOX/before" | grep -m1 -- -log-)
         printf rotten | dd of="$commit" seek=100 bs=1 conv=notrunc; cp "$commit" "$SANDBOX/rotten"
@@ -173,7 +180,7 @@ fn a_full_spool_and_a_full_store_refuse_writes_and_lose_nothing() {
     cloud.run("rm -r .local/state; mkdir .local/state; mount -t tmpfs -o size=256M state .local/state");
     cloud.run("fallocate -l 112M .local/state/others");
     cloud.volume.mount();
-    cloud.proxy.set_outage(true);
+    cloud.set_away(true);
     // Each file that was closed without an error is noted.
     let fill = r#"noise 0
         for index in {1..100}; do
@@ -183,7 +190,7 @@ fn a_full_spool_and_a_full_store_refuse_writes_and_lose_nothing() {
     cloud.run(&format!("set away; {fill}; (($(df --output=avail .local/state | tail -1) > 50000))"));
     cloud.leave_waiting();
 
-    cloud.proxy.set_outage(false);
+    cloud.set_away(false);
     cloud.volume.mount();
     cloud.run("plyfs sync mount");
     cloud.proxy.set_quota(Some(cloud.proxy.used() + (9 << 20)));
@@ -258,9 +265,9 @@ fn a_rollback_is_refused_until_it_is_accepted() {
         exits 3 ply check "$STORE"; fails --degraded ply check "$STORE" --repair
         equal "$(ply cat "$STORE" file --degraded)" old; fails 'rolled back' ply ls "$STORE""#,
     );
-    cloud.proxy.set_outage(true);
+    cloud.set_away(true);
     cloud.run(r#"equal "$(ply cat "$STORE" file)" new"#);
-    cloud.proxy.set_outage(false);
+    cloud.set_away(false);
     cloud.run(r#"ply sync "$STORE" --degraded; equal "$(ply cat "$STORE" file)" old; ply check "$STORE""#);
 }
 
@@ -280,18 +287,20 @@ fn stores_of_an_erasure_code_may_go_back_only_if_the_others_can_resync_them() {
 fn a_deniable_volume_leaves_nothing_and_outlasts_an_outage_in_memory() {
     let mut cloud = Cloud::new();
     cloud.run(r#"echo first > mount/first; plyfs deniable mount on; test -n "$(traces)""#);
-    cloud.proxy.set_outage(true);
+    cloud.set_away(true);
     cloud.run("echo spooled > mount/spooled");
     cloud.leave_waiting();
-    cloud.proxy.set_outage(false);
+    cloud.set_away(false);
     cloud.run(
         r#"ply deniable "$STORE" on 2> said; grep 'has not taken yet' said
         ply sync "$STORE"; equal "$(traces)" ''"#,
     );
 
     cloud.volume.mount();
-    cloud.run("fails deniable plyfs offline add mount/first; test -s mount/spooled; echo accepted > mount/accepted");
-    cloud.proxy.set_outage(true);
+    cloud.run(
+        "fails deniable plyfs offline add mount/first; test -s mount/spooled; echo accepted > mount/accepted",
+    );
+    cloud.set_away(true);
     cloud.run(
         r#"fails 'Input/output error' sync mount/accepted
         fails 'Input/output error' cp passphrase mount/refused
@@ -300,15 +309,15 @@ fn a_deniable_volume_leaves_nothing_and_outlasts_an_outage_in_memory() {
     cloud.volume.signal("TERM");
     cloud.run("soon grep 'holds changes in memory' daemon.log");
     ["TERM", "INT", "HUP", "QUIT", "USR1"].into_iter().for_each(|signal| cloud.volume.signal(signal));
-    cloud.proxy.set_outage(false);
+    cloud.set_away(false);
     cloud.volume.await_end();
     cloud.run(r#"equal "$(ply cat "$STORE" accepted)" accepted; equal "$(traces)" ''"#);
 
     // Only `--force` gives it up.
-    cloud.run(r#"attach "$STORE" mount; echo lost > mount/lost"#);
-    cloud.proxy.set_outage(true);
+    cloud.run(r#"PLYFS_PATIENCE=1 attach "$STORE" mount; echo lost > mount/lost"#);
+    cloud.set_away(true);
     cloud.run("fails 'not all of' plyfs unmount mount --force");
-    cloud.proxy.set_outage(false);
+    cloud.set_away(false);
     cloud.run(r#"fails 'cannot find' ply cat "$STORE" lost"#);
 }
 
@@ -318,10 +327,12 @@ fn without_a_state_folder_a_volume_acts_like_a_deniable_one_and_says_so() {
     cloud.volume.unmount();
     cloud.run("rm -r .local .cache; touch .local");
     cloud.volume.mount();
-    cloud.run("grep 'keeps nothing of' daemon.log; equal $(field has_spool) false; echo accepted > mount/accepted");
-    cloud.proxy.set_outage(true);
+    cloud.run(
+        "grep 'keeps nothing of' daemon.log; equal $(field has_spool) false; echo accepted > mount/accepted",
+    );
+    cloud.set_away(true);
     cloud.run("fails 'stays mounted' plyfs unmount mount");
-    cloud.proxy.set_outage(false);
+    cloud.set_away(false);
     cloud.volume.remount();
     cloud.run("test -s mount/accepted; test ! -e .cache");
 }

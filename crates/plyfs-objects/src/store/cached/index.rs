@@ -35,8 +35,14 @@ impl Entry {
         let (label, is_pinned) = text.strip_suffix(".pinned").map_or((text, false), |label| (label, true));
         let mut parts = label.splitn(4, '-');
         let (name, start, end) = (Name::parse(parts.next()?)?, parts.next()?, parts.next()?);
-        let entry = Self { name, start: start.parse().ok()?, end: end.parse().ok()?, is_last: parts.next().is_some() };
-        (entry.start <= entry.end && entry.end <= LONGEST && entry.label() == label).then_some((entry, is_pinned))
+        let entry = Self {
+            name,
+            start: start.parse().ok()?,
+            end: end.parse().ok()?,
+            is_last: parts.next().is_some(),
+        };
+        (entry.start <= entry.end && entry.end <= LONGEST && entry.label() == label)
+            .then_some((entry, is_pinned))
     }
 
     pub fn len(&self) -> usize {

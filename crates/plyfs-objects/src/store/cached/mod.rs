@@ -44,7 +44,8 @@ impl<S: Store> Cached<S> {
 
     /// Reads a cache whose size is another's business.
     pub fn guest(store: S, directory: impl AsRef<Path>) -> Result<Self> {
-        let cached = Self { store, directory: std::path::absolute(directory)?, limit: None, index: Mutex::default() };
+        let cached =
+            Self { store, directory: std::path::absolute(directory)?, limit: None, index: Mutex::default() };
         cached.rescan();
         Ok(cached)
     }
@@ -126,7 +127,10 @@ impl<S: Store> Cached<S> {
                 Ok(piece) => bytes.extend(piece),
                 Err(error) => {
                     // Running out of descriptors or memory says nothing against the entry.
-                    if !matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM)) {
+                    if !matches!(
+                        Errno::from_io_error(&error),
+                        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM)
+                    ) {
                         self.discard(&mut self.index.lock(), &entry);
                     }
                     return None;
@@ -176,7 +180,8 @@ impl<S: Store> Cached<S> {
         }
         // Named under the lock, so that no file outlives its place in the index.
         let mut index = self.index.lock();
-        let is_inside = |old: &Entry| entry.start <= old.start && old.end <= entry.end && old.is_last <= is_last;
+        let is_inside =
+            |old: &Entry| entry.start <= old.start && old.end <= entry.end && old.is_last <= is_last;
         for old in Vec::from_iter(index.of(name).filter(is_inside)) {
             if index.is_pinned(&old) == Some(false) {
                 self.evict(&mut index, &old);

@@ -17,7 +17,8 @@ const GAP: usize = 64 << 10;
 
 /// Each object's ranges, in order, joined where no more than `gap` lies between them.
 fn joined(ranges: &[(Name, Range<usize>)], gap: usize) -> BTreeMap<Name, Vec<Range<usize>>> {
-    let mut sorted: Vec<_> = ranges.iter().map(|(name, range)| (*name, clip(range.clone(), LONGEST))).collect();
+    let mut sorted: Vec<_> =
+        ranges.iter().map(|(name, range)| (*name, clip(range.clone(), LONGEST))).collect();
     sorted.sort_unstable_by_key(|(name, range)| (*name, range.start));
     let mut joined = BTreeMap::<_, Vec<Range<usize>>>::new();
     for (name, range) in sorted {
@@ -78,7 +79,9 @@ impl<S: Store> Cached<S> {
         };
         let work = || {
             while let Some((name, range)) = next() {
-                let keep = |bytes: Vec<u8>| self.write(name, range.clone(), &bytes, true).map_err(|it| self.failed(it));
+                let keep = |bytes: Vec<u8>| {
+                    self.write(name, range.clone(), &bytes, true).map_err(|it| self.failed(it))
+                };
                 if let Err(error) = self.store.get(name, range.clone()).and_then(keep) {
                     if !error.is(Errno::NOENT) {
                         due.lock().0.clear();

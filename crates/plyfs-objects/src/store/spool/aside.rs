@@ -24,12 +24,15 @@ impl Spool {
 
     /// What the user should know of files that could not be sent.
     pub fn notices(&self) -> Vec<String> {
-        let mut folders: Vec<_> = fs::read_dir(Self::kept_in(&self.0.folder)).into_iter().flatten().flatten().collect();
+        let mut folders: Vec<_> =
+            fs::read_dir(Self::kept_in(&self.0.folder)).into_iter().flatten().flatten().collect();
         folders.sort_by_key(fs::DirEntry::file_name);
         let notice = |folder: &fs::DirEntry| {
             let what = match folder.file_name().to_str().and_then(|name| name.split_once('-')) {
                 Some((_, FOREIGN)) => "the spool held files that are not this volume's",
-                Some((_, ROLLED_BACK)) => "the spool held changes to a newer state than the one that was accepted",
+                Some((_, ROLLED_BACK)) => {
+                    "the spool held changes to a newer state than the one that was accepted"
+                }
                 _ => "the spool was damaged, so some changes have not reached the store",
             };
             format!("{what}; they are kept in {}", folder.path().display())
@@ -67,7 +70,8 @@ impl Shared {
             unusable.iter().for_each(|entry| state.queue.remove(entry));
             return Ok(());
         }
-        let is_part = |path: &mut PathBuf| path.file_name().and_then(|it| it.to_str()).is_some_and(disk::is_part);
+        let is_part =
+            |path: &mut PathBuf| path.file_name().and_then(|it| it.to_str()).is_some_and(disk::is_part);
         strangers.extract_if(.., is_part).try_for_each(fs::remove_file)?;
         self.move_files(&strangers, FOREIGN)?;
         self.move_entries(&mut state, &unusable, DAMAGED)

@@ -118,7 +118,8 @@ impl Spool {
         access: Access,
         awaits: Await,
     ) -> Result<Self> {
-        let state = Mutex::new(State { hurried: (awaits == Await::Spool).then(Instant::now), ..State::default() });
+        let state =
+            Mutex::new(State { hurried: (awaits == Await::Spool).then(Instant::now), ..State::default() });
         let (changed, sending) = Default::default();
         let shared = Shared { store, roles, folder: folder.into(), access, state, changed, sending };
         disk::make_folder(folder).map_err(|error| shared.failed(error))?;
@@ -277,7 +278,11 @@ impl Shared {
         }
         let mut names = BTreeSet::from_iter(list()?);
         for entry in waiting {
-            if entry.action == Action::Delete { names.remove(&entry.name) } else { names.insert(entry.name) };
+            if entry.action == Action::Delete {
+                names.remove(&entry.name)
+            } else {
+                names.insert(entry.name)
+            };
         }
         Ok(names.into_iter().collect())
     }

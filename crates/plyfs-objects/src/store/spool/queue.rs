@@ -47,7 +47,8 @@ impl Entry {
 
     /// What its sum covers, beside its bytes.
     fn label(&self) -> String {
-        let word = ACTIONS.iter().find(|it| (it.0, it.1) == (self.action, self.is_bare)).map_or("", |it| it.2);
+        let word =
+            ACTIONS.iter().find(|it| (it.0, it.1) == (self.action, self.is_bare)).map_or("", |it| it.2);
         format!("{word}-{}", disk::spell(&self.name))
     }
 

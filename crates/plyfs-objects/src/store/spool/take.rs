@@ -185,8 +185,12 @@ impl Shared {
             return;
         }
         let mut state = self.state.lock();
-        let waits =
-            |state: &mut State| state.queue.contains(entry.number) && !state.is_behind && !state.is_hurried() && self.is_draining(state);
+        let waits = |state: &mut State| {
+            state.queue.contains(entry.number)
+                && !state.is_behind
+                && !state.is_hurried()
+                && self.is_draining(state)
+        };
         if self.changed.wait_while_for(&mut state, waits, CATCHING_UP).timed_out() {
             state.is_behind = !state.queue.is_empty();
         }
