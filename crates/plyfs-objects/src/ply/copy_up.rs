@@ -3,6 +3,7 @@
 //! A version that shares bytes with the one before it is whole only while their packs stay. Other devices keep them
 //! for a device that they count. One that is cut off may stop counting, and one that is new may not count yet.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use plyfs_core::{Errno, Error, Result};
 use super::{Shared, State};
 use crate::pack::{PIECE, compress};
 use crate::store::Reach;
-use crate::tree::{DRAFT, Id, Tree, ids, pieces};
+use crate::tree::{DRAFT, Id, Placed, Tree, ids, pieces};
 
 /// In a folder, which a sync client may carry to devices that nobody knows of, a file up to this is always copied.
 const SMALL: u64 = 256 << 10;
@@ -25,6 +26,29 @@ impl Shared {
         let is_small = inode.extents().is_ok_and(|extents| extents.room <= SMALL);
         let is_exposed = || is_small || is_others() && state.chains.is_stranger(self.writer, device);
         is_away || self.vault.store.reach() == Reach::Local && !self.is_exclusive() && is_exposed()
+    }
+
+    /// What compaction has to move in place of `extents`. A new layout builds on the packs that it keeps just as an
+    /// edit does, so a file that an edit would copy is moved whole or not at all.
+    pub(super) fn movable(&self, extents: Vec<(Id, Placed)>) -> Result<Vec<(Id, Placed)>> {
+        let (mut files, mut movable, mut buffer) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), Vec::new());
+        extents.into_iter().for_each(|(id, placed)| files.entry(id).or_default().push(placed));
+        for (id, mut moved) in files {
+            let state = self.state.lock();
+            let Ok(all) = state.tree.get(id).and_then(|inode| inode.extents()) else { continue };
+            if all.count() > moved.len() && state.tree.is_foreign(id, self.writer) && self.must_copy_up(&state, id, false) {
+                moved = all.all().filter(|_| all.room <= SMALL).collect();
+                drop(state);
+                let mut is_whole = true;
+                for (_, extent) in &moved {
+                    buffer.resize(extent.len as usize, 0);
+                    is_whole &= self.read_if_sound(*extent, &mut buffer)?;
+                }
+                moved.retain(|_| is_whole);
+            }
+            movable.extend(moved.into_iter().map(|placed| (id, placed)));
+        }
+        Ok(movable)
     }
 
     /// To be called before a change that keeps the bytes outside `replaced`. The caller holds the gate.

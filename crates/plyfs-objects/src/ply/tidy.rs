@@ -99,7 +99,8 @@ impl Shared {
         }
         drop(state);
         let victims = first(&packs, ROUND * full, cost);
-        self.empty(victims.iter().map(|(number, _)| *number).collect(), spoilt, RESERVE.len())?;
+        let extents = self.state.lock().tree.extents_in(&victims.iter().map(|(number, _)| *number).collect());
+        self.relocate(self.movable(extents)?, spoilt, RESERVE.len())?;
         self.commit(Scope::All, Checkpoint::Never)?;
         self.sweep(true)?;
         let state = self.state.lock();

@@ -111,6 +111,8 @@ struct Changes {
     /// The stored versions of nodes that are gone, and the stored names that are.
     retired: Vec<(Id, Dot)>,
     unnamed: Vec<(Id, Bytes, Entry)>,
+    /// The versions that have become conflict copies.
+    forked: Vec<(Id, Dot)>,
     /// The directories whose reminders are in the bound.
     reminded: HashSet<Id>,
     /// Packs that have been deleted from the store.

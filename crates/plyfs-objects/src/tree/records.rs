@@ -26,6 +26,8 @@ pub enum Record<'a> {
     Xattr { name: &'a [u8], value: &'a [u8] },
     Hole(Range<u64>),
     Extent { offset: u64, extent: Extent },
+    /// That version of a file goes on as a conflict copy.
+    Fork { id: Id, dot: Dot },
 }
 
 /// What a node record says.

@@ -83,8 +83,8 @@ impl<'a> Output<'a> {
 
 impl Tree {
     pub fn has_changes(&self) -> bool {
-        let Changes { nodes, entries, edits, retired, unnamed, .. } = &self.changes;
-        !(nodes.is_empty() && entries.is_empty() && edits.is_empty() && retired.is_empty() && unnamed.is_empty())
+        let Changes { nodes, entries, edits, retired, unnamed, forked, .. } = &self.changes;
+        nodes.len() + entries.len() + edits.len() + retired.len() + unnamed.len() + forked.len() > 0
     }
 
     /// Packs that have been deleted are no news by themselves, so only a writer's last commit must tell of them.
@@ -154,10 +154,10 @@ impl Tree {
                 entry.dot = Dot { writer: Dot::NEW.writer, number: 0, ..entry.dot };
             }
         }
-        let Changes { nodes, access, entries, edits, retired, unnamed, deleted, replacing, replacing_len, bound, .. } =
-            changes;
-        self.changes.replacing_len += replacing_len;
-        self.changes.bound += bound;
+        let Changes { nodes, access, entries, edits, retired, unnamed, deleted, replacing, .. } = changes;
+        self.changes.replacing_len += changes.replacing_len;
+        self.changes.bound += changes.bound;
+        self.changes.forked.extend(changes.forked);
         self.changes.nodes.extend(nodes);
         self.changes.access.extend(access);
         self.changes.entries.extend(entries);
@@ -177,6 +177,8 @@ impl Tree {
         fresh: &[u64],
         moment: Moment,
     ) -> (Vec<u8>, Vec<(Id, Version, bool)>) {
+        // Readers drop a writer's base with any version of the file that it retires.
+        changes.retired.iter().for_each(|(id, _)| _ = self.own_bases.remove(id));
         let ids: BTreeSet<_> = changes.nodes.iter().chain(changes.edits.keys()).copied().collect();
         let stamped: Vec<_> = ids.into_iter().filter_map(|id| self.stamp_node(id, changes, moment)).collect();
         let mut names = Vec::new();
@@ -190,6 +192,7 @@ impl Tree {
 
         let mut out = Output::new(&self.packs);
         fresh.iter().for_each(|&number| out.pack(number));
+        changes.forked.iter().for_each(|&(id, dot)| out.writer.push(&Record::Fork { id, dot }));
         changes.retired.iter().for_each(|&(id, dot)| out.writer.push(&Record::Retire { id, dot }));
         for &(directory, ref name, entry) in &changes.unnamed {
             out.writer.push(&Record::Unname { directory, name, entry });

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub struct Dot {
     pub writer: u64,
     pub number: u32,
-    /// Whether a merge made it, and no user. It gives way to what a user made.
+    /// Whether a merge made it, or made a conflict copy of it. It gives way to what a user made.
     pub is_repair: bool,
     /// Whether it is a name that `link` added. A node has only one other.
     pub is_link: bool,

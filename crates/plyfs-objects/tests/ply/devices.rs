@@ -75,6 +75,21 @@ fn two_edits_of_a_file_give_two_whole_files_and_each_handle_keeps_its_own() {
 }
 
 #[test]
+fn a_conflict_copy_that_was_deleted_does_not_return_from_a_device_that_lags() {
+    let line = Line::new();
+    save(&*line.open(Access::Write), "file", b"old").unwrap();
+    let lines = [line.copy(), line];
+    let both = [0, 1].map(|device| lines[device].try_open(on_device(device)).unwrap());
+    let swap = || [(0, 1), (1, 0)].into_iter().for_each(|(one, other)| lines[one].take_from(&lines[other]));
+    both.iter().for_each(|ply| save(&**ply, "file", b"new").unwrap());
+    swap();
+    meet(&both);
+    both[0].root().unlink(both[0].status().conflicts[0].as_ref()).and_then(|()| both[0].settle()).unwrap();
+    swap();
+    assert_eq!(merged(&both), ["file=new"]);
+}
+
+#[test]
 fn an_edit_beats_a_deletion_and_follows_a_rename() {
     let both = pair(|ply| {
         tree::write_durably(&*mkdir(ply, "folder"), "deleted", b"old").unwrap();

@@ -9,7 +9,7 @@ use crate::tree::inode::{Body, Bytes, Entry};
 use crate::tree::records::{Layout, Record, Role, malformed, read_blocks};
 use crate::tree::version::Dot;
 use crate::tree::{DRAFT, Id, Inode, Stage, Usage, span};
-use super::Merge;
+use super::{Merge, conflict};
 
 /// Which commits two states have, as the number of the newest of each writer.
 pub struct Coverage<'a> {
@@ -34,6 +34,8 @@ enum Source<'a> {
         /// What it has in common with the tree.
         versions: HashSet<(Id, Dot)>,
         names: HashSet<(Id, Bytes, Entry)>,
+        /// Its conflict copies of versions that may be here under their first names.
+        forks: HashMap<(Id, Dot), Inode>,
     },
 }
 
@@ -58,12 +60,22 @@ impl Merge<'_> {
         let (ours, theirs) = (coverage.ours, coverage.theirs);
         self.keep_bases(|writer| ours(writer) >= theirs(writer));
         let was_empty = self.tree.inodes.is_empty();
-        let mut source = Source::Checkpoint { coverage, versions: HashSet::default(), names: HashSet::default() };
+        let (versions, names, forks) = Default::default();
+        let mut source = Source::Checkpoint { coverage, versions, names, forks };
         self.records(&mut source, records)?;
-        let (false, Source::Checkpoint { versions, names, .. }) = (was_empty, source) else { return Ok(()) };
+        let (false, Source::Checkpoint { versions, names, mut forks, .. }) = (was_empty, source) else { return Ok(()) };
         let both_know = |dot| covers(ours, dot) && covers(theirs, dot);
         let lacked: Vec<_> = self.versions().filter(|item| both_know(item.1) && !versions.contains(item)).collect();
-        lacked.into_iter().for_each(|(id, dot)| self.retire(id, dot));
+        for (id, dot) in lacked {
+            let forked = conflict::forked(id, dot);
+            match forks.remove(&forked) {
+                Some(copy) => {
+                    self.fork(id, dot);
+                    self.update(forked.0, copy, true);
+                }
+                None => self.retire(id, dot),
+            }
+        }
         let known = self.names().filter(|(.., entry)| both_know(entry.dot));
         let owned = known.map(|(directory, name, entry)| (directory, Bytes::from(name), entry));
         let lacked: Vec<_> = owned.filter(|name| !names.contains(name)).collect();
@@ -100,6 +112,7 @@ impl Merge<'_> {
                 }
                 self.retire(id, dot);
             }
+            Record::Fork { id, dot } => self.fork(id, dot),
             Record::Unname { directory, name, entry } => self.remove_name(directory, name, entry),
             Record::Name { directory, name, entry } => {
                 check_name(OsStrExt::from_bytes(name)).map_err(malformed)?;
@@ -177,12 +190,18 @@ impl Merge<'_> {
                 }
                 match role {
                     Role::Version => self.add_version(id, inode),
-                    _ => drop(self.update(id, inode, layout != Layout::Absent)),
+                    _ => self.update(id, inode, layout != Layout::Absent),
                 }
             }
-            (Source::Checkpoint { coverage, versions, .. }, Role::Version) => match covers(coverage.ours, dot) {
-                true => versions.extend(self.update(id, inode, true).then_some((id, dot))),
-                false => self.add_version(id, inode),
+            (Source::Checkpoint { coverage, .. }, Role::Version) if !covers(coverage.ours, dot) => {
+                self.add_version(id, inode);
+            }
+            (Source::Checkpoint { versions, forks, .. }, Role::Version) => match self.locate(id, dot) {
+                None if dot.is_repair && inode.extents().is_ok() => drop(forks.insert((id, dot), inode)),
+                known => {
+                    versions.extend(known);
+                    self.update(id, inode, true);
+                }
             },
             (Source::Checkpoint { coverage, .. }, Role::Base(writer)) => {
                 if (coverage.ours)(writer) < (coverage.theirs)(writer) {

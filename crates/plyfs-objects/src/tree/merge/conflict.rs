@@ -17,6 +17,11 @@ pub fn copy_id(id: Id, dot: Dot) -> Id {
     ids::node_from(u64::from_le_bytes(std::array::from_fn(|index| hash[index])))
 }
 
+/// What a version is called once it is a conflict copy.
+pub fn forked(id: Id, dot: Dot) -> (Id, Dot) {
+    (copy_id(id, dot), Dot { is_repair: true, ..dot })
+}
+
 /// `report (conflict 482913).txt`, with the number from the id.
 pub fn name(original: &[u8], id: Id, attempt: u64) -> Bytes {
     let dot = original.iter().rposition(|&byte| byte == b'.');

@@ -4,7 +4,7 @@ use plyfs_core::Kind;
 
 use crate::tree::inode::Meta;
 use crate::tree::version::{Dot, Version};
-use crate::tree::{Id, Inode};
+use crate::tree::{Id, Inode, bound};
 use super::{Merge, Use, conflict};
 
 impl Inode {
@@ -51,31 +51,70 @@ impl Merge<'_> {
             None => drop(self.tree.inodes.insert(id, Box::new(inode))),
             Some(known) if self.dead.remove(&id) => {
                 let old = known.become_version(inode);
-                self.keep_access(id, old);
+                self.keep_access(id, &old);
             }
             Some(_) => self.rivals.entry(id).or_default().push(inode),
         }
     }
 
+    fn version(&self, id: Id, dot: Dot) -> Option<&Inode> {
+        let own = self.tree.get(id).ok().filter(|_| !self.dead.contains(&id));
+        own.into_iter().chain(self.rivals.get(&id).into_iter().flatten()).find(|known| known.version.dot == dot)
+    }
+
+    /// What a version is called here, if it is in the set. Its writer may not know that it has become a conflict copy.
+    pub(super) fn locate(&self, id: Id, dot: Dot) -> Option<(Id, Dot)> {
+        let known = |(id, dot)| self.version(id, dot).map(|_| (id, dot));
+        known((id, dot)).or_else(|| known(conflict::forked(id, dot)))
+    }
+
+    /// Makes a conflict copy of a version, if that is still there. It stays the same member of the set, so a copy
+    /// that has been deleted does not return when a device that lags makes it too.
+    pub(super) fn fork(&mut self, id: Id, dot: Dot) {
+        let Some(loser) = self.version(id, dot).filter(|loser| loser.meta.kind == Kind::File) else { return };
+        let copy = loser.before(&[]);
+        self.remove_version(id, dot);
+        self.add_copy(id, copy);
+    }
+
+    fn add_copy(&mut self, original: Id, mut copy: Inode) -> Id {
+        self.keep_access(original, &copy);
+        let id;
+        (id, copy.version.dot) = conflict::forked(original, copy.version.dot);
+        self.add_version(id, copy);
+        id
+    }
+
     pub(super) fn retire(&mut self, id: Id, dot: Dot) {
-        if self.is_alive(id) && self.tree.inodes[&id].version.dot == dot {
-            self.note_held(id);
-            self.dead.insert(id);
-        } else if let Some(rivals) = self.rivals.get_mut(&id)
-            && let Some(index) = rivals.iter().position(|rival| rival.version.dot == dot)
+        if let Some((id, dot)) = self.locate(id, dot)
+            && let Some(rival) = self.remove_version(id, dot)
         {
-            let rival = rivals.swap_remove(index);
-            self.keep_access(id, rival);
+            self.keep_access(id, &rival);
         }
     }
 
-    /// Takes from `new` what is later than in the same version here. Says whether that version is here.
-    pub(super) fn update(&mut self, id: Id, mut new: Inode, has_layout: bool) -> bool {
+    /// Returns it, unless it stays in the tree for now.
+    fn remove_version(&mut self, id: Id, dot: Dot) -> Option<Inode> {
+        if self.is_alive(id) && self.tree.inodes[&id].version.dot == dot {
+            self.note_held(id);
+            self.dead.insert(id);
+            return None;
+        }
+        let rivals = self.rivals.get_mut(&id)?;
+        Some(rivals.swap_remove(rivals.iter().position(|rival| rival.version.dot == dot)?))
+    }
+
+    /// Takes from `new` what is later than in the same version here.
+    pub(super) fn update(&mut self, mut id: Id, mut new: Inode, has_layout: bool) {
+        if new.meta.kind == Kind::File && self.version(id, new.version.dot).is_none() {
+            // Both the file and its conflict copy get the mode, as they would have if this had come first.
+            self.keep_access(id, &new);
+            (id, new.version.dot) = conflict::forked(id, new.version.dot);
+        }
         let own = self.tree.inodes.get_mut(&id).filter(|_| !self.dead.contains(&id)).map(|inode| &mut **inode);
         let mut all = own.into_iter().chain(self.rivals.get_mut(&id).into_iter().flatten());
         let Some(known) = all.find(|known| known.version.dot == new.version.dot) else {
-            self.remind(id, new);
-            return false;
+            return self.remind(id, new);
         };
         let (ours, theirs) = (known.version, new.version);
         if (theirs.access, theirs.attributes) > (ours.access, ours.attributes) {
@@ -86,13 +125,12 @@ impl Merge<'_> {
         if has_layout && theirs.layout > ours.layout && known.meta.kind == Kind::File {
             (known.body, known.version.layout) = (new.body, theirs.layout);
         }
-        true
     }
 
     /// Keeps what may be of use of a version that is not in the set.
     pub(super) fn remind(&mut self, id: Id, inode: Inode) {
         match self.tree.inodes.get_mut(&id) {
-            _ if inode.meta.kind != Kind::Directory => self.keep_access(id, inode),
+            _ if inode.meta.kind != Kind::Directory => self.keep_access(id, &inode),
             None => {
                 self.tree.inodes.insert(id, Box::new(inode));
                 self.dead.insert(id);
@@ -104,9 +142,9 @@ impl Merge<'_> {
         }
     }
 
-    fn keep_access(&mut self, id: Id, inode: Inode) {
+    fn keep_access(&mut self, id: Id, inode: &Inode) {
         if inode.version.access > self.last_access.get(&id).map_or(0, |last| last.version.access) {
-            self.last_access.insert(id, Inode { version: inode.version, xattrs: inode.xattrs, ..Inode::bare(inode.meta, &[]) });
+            self.last_access.insert(id, Inode { version: inode.version, xattrs: inode.xattrs.clone(), ..Inode::bare(inode.meta, &[]) });
         }
     }
 
@@ -118,7 +156,7 @@ impl Merge<'_> {
             let (Some(known), Some(best)) = (self.tree.inodes.get_mut(&id), rivals.pop()) else { continue };
             if self.dead.remove(&id) {
                 let old = known.become_version(best);
-                self.keep_access(id, old);
+                self.keep_access(id, &old);
             } else if known.version.dot.rank() < best.version.dot.rank() {
                 rivals.push(known.become_version(best));
             } else {
@@ -129,24 +167,16 @@ impl Merge<'_> {
         let mut copies = Vec::new();
         for (id, loser) in losers {
             let dot = loser.version.dot;
-            self.tree.changes.retire(id, dot);
-            // A repair's version is one that every other stems from, and a copy that is there stems from this one.
-            let copy = conflict::copy_id(id, dot);
-            if loser.meta.kind == Kind::File && !dot.is_repair && !self.is_alive(copy) {
-                self.add_version(copy, Inode { version: Version { dot: Dot::REPAIR, ..loser.version }, ..loser });
-                self.commit_whole(copy);
-                copies.push((copy, id));
+            if loser.meta.kind == Kind::File {
+                self.tree.changes.forked.push((id, dot));
+                self.tree.changes.bound += bound::RETIRE;
+                copies.push((self.add_copy(id, loser), id));
+            } else {
+                self.tree.changes.retire(id, dot);
             }
         }
         self.restore_access();
         copies
-    }
-
-    fn commit_whole(&mut self, id: Id) {
-        if let Ok(inode) = self.tree.touch(id) {
-            let bound = inode.extents_bound();
-            self.tree.changes.bound += bound;
-        }
     }
 
     /// A `chmod` holds though another device has replaced the content meanwhile.
