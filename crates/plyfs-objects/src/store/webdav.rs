@@ -136,6 +136,10 @@ impl Webdav {
         let answer =
             self.call("PROPFIND", url, &[("depth", depth), ("content-type", "application/xml")], PROPFIND)?;
         match (answer.status.as_u16(), xml::texts(&answer.body, "multistatus", "href")) {
+            // When a file goes while rclone lists it, rclone ends the document there, and appends its error.
+            (207, Some(_)) if !answer.body.trim_ascii_end().ends_with(b">") => {
+                Err(self.http.blame(Errno::AGAIN, "broke off a listing"))
+            }
             (207, Some(paths)) => {
                 Ok(Some(paths.iter().filter_map(|it| it.rsplit('/').next()).map(Into::into).collect()))
             }
