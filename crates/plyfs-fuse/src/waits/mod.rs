@@ -164,9 +164,14 @@ impl Waits {
             self.is_asleep.store(seen.is_empty() && !self.was_used.swap(false, Relaxed), Relaxed);
             let calls = self.calls();
             for (desk, call) in calls.iter().filter(|(_, call)| seen.contains(call)) {
-                match signals::fate(call.caller) {
-                    Some(fate) if fate == Fate::Killed || call.is_repeatable => self.let_go(desk, call),
-                    _ => {}
+                let is_let_go = signals::fate(call.caller).is_some_and(|fate| match fate {
+                    Fate::Killed => true,
+                    Fate::Interrupted => call.is_repeatable,
+                    // Its read-ahead keeps pages locked, for which an `open` would wait beyond any signal.
+                    Fate::Gone => call.deed == Deed::Read,
+                });
+                if is_let_go {
+                    self.let_go(desk, call);
                 }
             }
             seen = calls.into_iter().map(|(_, call)| call).collect();

@@ -1,6 +1,8 @@
 //! What the signals that are pending for a thread ask of it.
 
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -8,15 +10,23 @@ pub(super) enum Fate {
     Killed,
     /// It has a handler for Ctrl-C to run.
     Interrupted,
+    /// It has ended, so it was not waiting.
+    Gone,
 }
 
 /// `None` also if `/proc` does not show the thread.
 pub(super) fn fate(thread: u32) -> Option<Fate> {
+    if test_kill_process(Pid::from_raw(thread.try_into().ok()?)?) == Err(Errno::SRCH) {
+        return Some(Fate::Gone);
+    }
     let status = std::fs::read(format!("/proc/{thread}/task/{thread}/status")).ok()?;
     fate_in(&String::from_utf8_lossy(&status))
 }
 
 fn fate_in(status: &str) -> Option<Fate> {
+    if status.lines().any(|line| line.starts_with("State:\tZ")) {
+        return Some(Fate::Gone);
+    }
     let set = |field: &str| {
         let digits = status.lines().find_map(|line| line.strip_prefix(field))?;
         u128::from_str_radix(digits.trim(), 16).ok()
