@@ -156,7 +156,14 @@ impl Builder {
 
     /// What it holds so far, of which `live` bytes are in files. The id is 0 until it is finished.
     pub fn usage(&self, live: u64) -> Usage {
-        Usage { id: 0, used: self.used as u32, logical: self.logical, live, stage: Stage::Unsent, dead_since: None }
+        Usage {
+            id: 0,
+            used: self.used as u32,
+            logical: self.logical,
+            live,
+            stage: Stage::Unsent,
+            dead_since: None,
+        }
     }
 
     /// The name, and with it the key, is drawn only now that the content is final. So a copy of this process, as in

@@ -216,7 +216,8 @@ impl Vault {
         let (&[version, len @ ..], rest) = frame.split_first_chunk::<5>().ok_or_else(damaged)?;
         let newest = label.version();
         if version > newest {
-            let message = format!("its objects have format {version}, and this plyfs reads only up to {newest}");
+            let message =
+                format!("its objects have format {version}, and this plyfs reads only up to {newest}");
             return Err(Error::new(Errno::PROTO, message));
         }
         let body = rest.get(..u32::from_le_bytes(len) as usize).ok_or_else(damaged)?;

@@ -32,7 +32,8 @@ pub fn audit(vault: &Vault, area: Area, chains: &Chains) -> Result<Vec<String>> 
 }
 
 fn audit_listed(vault: &Vault, area: Area, chains: &Chains, listing: &Listing) -> Result<Vec<String>> {
-    let whole = |error: Option<Error>| error.map_or_else(|| "it is missing".into(), |error| error.to_string());
+    let whole =
+        |error: Option<Error>| error.map_or_else(|| "it is missing".into(), |error| error.to_string());
     let (mut folded, mut read, mut unusable) = (Numbers::default(), Vec::new(), Vec::new());
     for checkpoint @ (writer, number) in listing.checkpoints() {
         for slot in 1..=2 {
@@ -53,7 +54,8 @@ fn audit_listed(vault: &Vault, area: Area, chains: &Chains, listing: &Listing) -
     };
     unusable.retain(|(checkpoint, damage)| is_needed(*checkpoint) && !is_unfinished(*checkpoint, damage));
     let unusable = unusable.into_iter().map(|(_, damage)| whole(damage));
-    let mut problems: Vec<_> = unusable.map(|why| format!("a copy of the tree's checkpoint is unusable: {why}")).collect();
+    let mut problems: Vec<_> =
+        unusable.map(|why| format!("a copy of the tree's checkpoint is unusable: {why}")).collect();
     if read.is_empty() {
         problems.push("the tree has no usable checkpoint".into());
         return Ok(problems);

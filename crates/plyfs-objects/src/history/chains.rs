@@ -134,14 +134,18 @@ impl Chains {
     /// A state that has these has all the others too.
     pub fn heads(&self) -> Vec<Head> {
         let undismissed = self.iter().filter(|(_, chain)| chain.dismissal.is_none());
-        undismissed.map(|(writer, chain)| Head { writer, number: chain.head.number.into(), hash: chain.hash() }).collect()
+        undismissed
+            .map(|(writer, chain)| Head { writer, number: chain.head.number.into(), hash: chain.hash() })
+            .collect()
     }
 
     /// `ESTALE` unless it has each of these commits.
     pub fn check_reaches(&self, remembered: &[Head]) -> Result<()> {
         let has = |head: &&Head| {
             self.get(head.writer).is_some_and(|chain| match u64::from(chain.head.number).cmp(&head.number) {
-                std::cmp::Ordering::Equal => chain.hash() == head.hash || [chain.hash(), head.hash].contains(&UNKNOWN),
+                std::cmp::Ordering::Equal => {
+                    chain.hash() == head.hash || [chain.hash(), head.hash].contains(&UNKNOWN)
+                }
                 order => order.is_gt(),
             })
         };
@@ -149,7 +153,9 @@ impl Chains {
             None => Ok(()),
             Some(Head { writer, number, .. }) => Err(Error::new(
                 Errno::STALE,
-                format!("it has been rolled back: it lacks commit {number} of writer {writer:x}, which was seen before"),
+                format!(
+                    "it has been rolled back: it lacks commit {number} of writer {writer:x}, which was seen before"
+                ),
             )),
         }
     }
@@ -167,7 +173,9 @@ impl Chains {
         let told = own.and_then(|own| own.detail.as_ref()).filter(|_| is_known).map(|detail| &detail.seen);
         let is_untold = |(other, chain): &(u64, &Chain)| {
             // Whoever has dismissed a chain has seen it, which saves a new writer from listing all past ones.
-            *other != writer && chain.dismissal.is_none() && told.and_then(|told| told.get(other)) != Some(&chain.head)
+            *other != writer
+                && chain.dismissal.is_none()
+                && told.and_then(|told| told.get(other)) != Some(&chain.head)
         };
         let newest = self.0.values().filter_map(Chain::time).max().unwrap_or(now);
         Header {
@@ -184,7 +192,13 @@ impl Chains {
     }
 
     /// Adds a commit.
-    pub fn extend(&mut self, (writer, number): (u64, u32), hash: [u8; 32], header: &Header, has_records: bool) {
+    pub fn extend(
+        &mut self,
+        (writer, number): (u64, u32),
+        hash: [u8; 32],
+        header: &Header,
+        has_records: bool,
+    ) {
         let mark = Mark { number, clock: header.clock };
         let chain = self.0.entry(writer).or_insert_with(|| Chain::new(header.clock.saturating_sub(1)));
         if has_records || header.start.is_some() || !header.dismisses.is_empty() {
@@ -198,7 +212,8 @@ impl Chains {
             (chain.device, detail.start) = (start.id, Some(start.clone()));
         }
         for &(other, known, why) in &header.dismisses {
-            if let Some(chain) = self.0.get_mut(&other).filter(|chain| chain.head.number == known && other != writer)
+            if let Some(chain) =
+                self.0.get_mut(&other).filter(|chain| chain.head.number == known && other != writer)
                 && chain.why_dismissed() < Some(why)
             {
                 chain.dismissal = Some(Dismissal { why, writer, mark, time: header.time });

@@ -105,7 +105,9 @@ impl Chains {
     /// Whether `writer` may have seen this commit of `other`. Of a chain that is gone, that is not known.
     pub fn may_have_seen(&self, writer: u64, (other, number): (u64, u32)) -> bool {
         let chain = self.get(writer).filter(|chain| chain.detail.is_some());
-        chain.is_none_or(|chain| self.known_to(writer, chain).get(&other).is_some_and(|seen| seen.number >= number))
+        chain.is_none_or(|chain| {
+            self.known_to(writer, chain).get(&other).is_some_and(|seen| seen.number >= number)
+        })
     }
 
     pub fn devices(&self, this: u64) -> Vec<DeviceInfo> {
@@ -121,7 +123,8 @@ impl Chains {
                 is_this: start.id == this,
             };
             if let Some(other) = devices.remove(&start.id) {
-                let (is_mounted, is_counted) = (info.is_mounted | other.is_mounted, info.is_counted | other.is_counted);
+                let (is_mounted, is_counted) =
+                    (info.is_mounted | other.is_mounted, info.is_counted | other.is_counted);
                 let later = if other.last_seen.seconds > time { other } else { info };
                 info = DeviceInfo { is_mounted, is_counted, ..later };
             }

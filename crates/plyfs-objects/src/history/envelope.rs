@@ -48,7 +48,9 @@ impl Envelope {
     /// Puts part 0 last, so that it never names a part that is not stored.
     pub fn store(&self, slot: u8, mut put: impl FnMut(Entry, &[u8]) -> Result<()>) -> Result<()> {
         let entry = |part| Entry { writer: self.writer, number: self.number, slot, part };
-        (1..=u16::MAX).zip(self.rest.chunks(Vault::NOTE_MAX)).try_for_each(|(part, body)| put(entry(part), body))?;
+        (1..=u16::MAX)
+            .zip(self.rest.chunks(Vault::NOTE_MAX))
+            .try_for_each(|(part, body)| put(entry(part), body))?;
         put(entry(0), &self.front)
     }
 }
@@ -76,7 +78,9 @@ impl<H: DeserializeOwned> Front<H> {
         };
         let mut bytes = Vec::new();
         for part in 1..=parts {
-            let Some(body) = vault.get(Label::Log(area, Entry { part, ..self.entry }))? else { return Ok(None) };
+            let Some(body) = vault.get(Label::Log(area, Entry { part, ..self.entry }))? else {
+                return Ok(None);
+            };
             bytes.extend_from_slice(&body);
         }
         Ok(Some(bytes))

@@ -62,8 +62,16 @@ impl Commit {
 
 pub enum Step {
     /// With the commits that were known before it, and those that it has.
-    Checkpoint { ours: Numbers, theirs: Numbers, records: Vec<u8> },
-    Commit { writer: u64, records: Vec<u8>, is_forced: bool },
+    Checkpoint {
+        ours: Numbers,
+        theirs: Numbers,
+        records: Vec<u8>,
+    },
+    Commit {
+        writer: u64,
+        records: Vec<u8>,
+        is_forced: bool,
+    },
 }
 
 #[derive(Default)]
@@ -196,7 +204,8 @@ impl<'a> Fetcher<'a> {
 
     fn read(&mut self, wanted: &[(u64, u32)]) -> Result<()> {
         let (vault, area) = (self.vault, self.area);
-        let read = in_parallel(self.threads, wanted, |&commit| with_damage(Commit::read(vault, area, commit)))?;
+        let read =
+            in_parallel(self.threads, wanted, |&commit| with_damage(Commit::read(vault, area, commit)))?;
         for (&place, read) in wanted.iter().zip(read) {
             match read {
                 Ok(Some(commit)) => drop(self.commits.insert(place, commit)),
@@ -215,7 +224,8 @@ impl<'a> Fetcher<'a> {
 
     /// The commits that one needs, and that have not been applied.
     fn lacked_by(&self, place @ (writer, number): (u64, u32)) -> Vec<(u64, u32)> {
-        let previous = number.checked_sub(1).filter(|&previous| previous > 0).map(|previous| (writer, previous));
+        let previous =
+            number.checked_sub(1).filter(|&previous| previous > 0).map(|previous| (writer, previous));
         let needs = self.commits[&place].header.needs().chain(previous);
         needs.filter(|&(other, number)| !self.news.chains.covers(other, number)).collect()
     }
@@ -227,15 +237,21 @@ impl<'a> Fetcher<'a> {
             }
             let Some(Commit { mut header, hash, records }) = self.commits.remove(&place) else { continue };
             if !self.news.chains.continues(writer, &header) {
-                let damage = Error::damage(format!("commit {number} of writer {writer:x} is of another history"));
+                let damage =
+                    Error::damage(format!("commit {number} of writer {writer:x} is of another history"));
                 self.unread.insert(place, Some(damage));
                 continue;
             }
             // What was kept of a chain has been dropped if it was taken to be over.
-            let is_forced = self.news.has_skipped || self.news.chains.get(writer).is_some_and(|it| it.is_over());
+            let is_forced =
+                self.news.has_skipped || self.news.chains.get(writer).is_some_and(|it| it.is_over());
             self.news.chains.extend(place, hash, &header, !records.is_empty());
             self.news.carried.insert(writer, header.carried.take());
-            self.news.steps.extend((!records.is_empty()).then_some(Step::Commit { writer, records, is_forced }));
+            self.news.steps.extend((!records.is_empty()).then_some(Step::Commit {
+                writer,
+                records,
+                is_forced,
+            }));
         }
     }
 
@@ -247,7 +263,8 @@ impl<'a> Fetcher<'a> {
             let device = self.news.chains.get(*writer).map_or(0, |chain| chain.device);
             !may_be_late(device) || self.unread.get(place).is_some_and(Option::is_some)
         };
-        let is_overdue = |place| self.commits[place].header.time.saturating_add(OVERDUE) < Time::now().seconds;
+        let is_overdue =
+            |place| self.commits[place].header.time.saturating_add(OVERDUE) < Time::now().seconds;
         let waiting = self.by_clock();
         let gaps = waiting.iter().map(|place| (place, self.lacked_by(*place))).filter(|(_, lacked)| {
             // One that has been read is only waiting too.

@@ -33,7 +33,8 @@ pub fn find(vault: &Vault, wanted: Wanted<'_>) -> Result<Found> {
     if roots == [Root::Missing; 2] {
         return Err(Error::new(Errno::NOENT, "the store holds no tree of this volume"));
     }
-    let whole = roots.iter().find_map(|root| if let Root::Whole(layout) = root { Some(*layout) } else { None });
+    let whole =
+        roots.iter().find_map(|root| if let Root::Whole(layout) = root { Some(*layout) } else { None });
     let listed = whole.map(|layout| Listing::read(vault, layout.area).map(|listing| (layout, listing)));
     if listed.is_none() && !roots.contains(&Root::Format1) {
         return Err(Error::damage("both copies of the tree's root are damaged"));
@@ -75,7 +76,8 @@ fn find_format_1(vault: &Vault, wanted: Wanted<'_>) -> Result<Found> {
 
 fn find_in(vault: &Vault, layout: Layout, mut listing: Listing, wanted: Wanted<'_>) -> Result<Found> {
     let may_be_late = |device| vault.store.reach() == Reach::Local && Some(device) != wanted.salvager;
-    let fetch = |listing: &Listing, salvage| Fetcher::new(vault, layout.area, listing, wanted.threads).all(salvage);
+    let fetch =
+        |listing: &Listing, salvage| Fetcher::new(vault, layout.area, listing, wanted.threads).all(salvage);
     let judge = |news: &News| match &news.damage {
         Some(damage) => Err(damage.clone()),
         None if news.chains.clock() == 0 => Err(Error::damage("the tree's checkpoint is missing")),

@@ -29,7 +29,9 @@ impl Layout {
     }
 
     pub(crate) fn parse(body: &[u8]) -> Result<Self> {
-        let &[area @ 0..=1, number, ..] = body else { return Err(Error::damage("the tree's root is malformed")) };
+        let &[area @ 0..=1, number, ..] = body else {
+            return Err(Error::damage("the tree's root is malformed"));
+        };
         let cipher = CIPHERS.iter().find(|cipher| cipher.number == number && !cipher.deterministic);
         let area = if area == 1 { Area::Log } else { Area::Flat };
         Ok(Self { area, cipher: cipher.ok_or_else(|| Error::newer("the tree's cipher"))? })
@@ -73,17 +75,26 @@ pub(crate) fn create(vault: &Vault, layout: Layout) -> Result<()> {
     let (layout, mut tree) = (layout.fitted(vault)?, Tree::default());
     tree.add_top(ROOT);
     tree.snapshot(Scope::All, Moment { writer: 0, number: 0, clock: 1 }, true);
-    let chains = Chains::founded(Head { writer: 0, number: 0, hash: rand::random() }, End::Clean, Time::now().seconds)?;
+    let chains = Chains::founded(
+        Head { writer: 0, number: 0, hash: rand::random() },
+        End::Clean,
+        Time::now().seconds,
+    )?;
     let checkpoint = Checkpoint { chains, records: tree.checkpoint() }.seal(0)?;
     for copy in 1..=2 {
-        checkpoint.store(copy, |entry, body| vault.put(Label::Log(layout.area, entry), body, Put::Replace))?;
+        checkpoint
+            .store(copy, |entry, body| vault.put(Label::Log(layout.area, entry), body, Put::Replace))?;
     }
     (0..2).try_for_each(|copy| vault.put(Label::Root(copy), &layout.to_bytes(), Put::New))
 }
 
 /// Writes each copy that is not whole. Some stores remove an object before they replace it, so a copy of format 1
 /// goes after one that is lost anyway.
-pub(crate) fn mend_roots(vault: &Vault, layout: Layout, put: impl Fn(Label, &[u8]) -> Result<()>) -> Result<()> {
+pub(crate) fn mend_roots(
+    vault: &Vault,
+    layout: Layout,
+    put: impl Fn(Label, &[u8]) -> Result<()>,
+) -> Result<()> {
     let mut copies = [(0, Root::read(vault, 0)?), (1, Root::read(vault, 1)?)];
     copies.sort_by_key(|(_, root)| *root == Root::Format1);
     let mut unsound = copies.iter().filter(|(_, root)| !matches!(root, Root::Whole(_)));

@@ -52,8 +52,9 @@ pub struct Folds {
 impl Folds {
     pub(super) fn wants(&self, when: Checkpoint, state: &State) -> bool {
         let Self { checkpoint_len, commits_len, checkpoint_nodes, .. } = *self;
-        let is_unfolded =
-            |&(writer, number): &(u64, u32)| !self.folded.covers(writer, number) && state.chains.covers(writer, number);
+        let is_unfolded = |&(writer, number): &(u64, u32)| {
+            !self.folded.covers(writer, number) && state.chains.covers(writer, number)
+        };
         let is_due = || {
             let commits = self.listed.commits().filter(is_unfolded).count();
             self.is_frail
@@ -64,7 +65,9 @@ impl Folds {
         match when {
             Checkpoint::Never => false,
             Checkpoint::IfDue => state.chains.clock() >= self.not_before && is_due(),
-            Checkpoint::Closing => checkpoint_len + commits_len < CHEAP || self.lacks_since.is_some() || is_due(),
+            Checkpoint::Closing => {
+                checkpoint_len + commits_len < CHEAP || self.lacks_since.is_some() || is_due()
+            }
             Checkpoint::Now => true,
         }
     }
@@ -87,7 +90,9 @@ impl Folds {
         if listing.checkpoints().iter().any(|new| !self.listed.checkpoints().contains(new)) {
             self.commits_len = 0;
         }
-        listing.0.extend(self.listed.0.iter().filter(|entry| entry.writer == writer && entry.number > number));
+        listing
+            .0
+            .extend(self.listed.0.iter().filter(|entry| entry.writer == writer && entry.number > number));
         self.listed = listing;
     }
 }
@@ -137,7 +142,8 @@ impl Shared {
             (writer, number) if folded.covers(writer, number) => true,
             // The parts of a commit that its writer did not live to finish.
             (writer, _) => {
-                state.chains.get(writer).is_some_and(|chain| chain.is_over()) && !state.waiting.contains_key(&writer)
+                state.chains.get(writer).is_some_and(|chain| chain.is_over())
+                    && !state.waiting.contains_key(&writer)
             }
         };
         let obsolete: Vec<_> = folds.listed.0.extract_if(.., is_obsolete).collect();

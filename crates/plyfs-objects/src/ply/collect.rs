@@ -40,8 +40,11 @@ impl State {
 
     /// Whether a listing shows news that may come from a device for which no packs have been kept.
     fn is_surprised_by(&self, listing: &Listing, own: u64) -> bool {
-        let mut new = listing.fronts().filter(|it| it.writer != own && !self.chains.covers(it.writer, it.number));
-        new.any(|entry| entry.slot > 0 || !self.chains.get(entry.writer).is_some_and(|chain| chain.is_counted()))
+        let mut new =
+            listing.fronts().filter(|it| it.writer != own && !self.chains.covers(it.writer, it.number));
+        new.any(|entry| {
+            entry.slot > 0 || !self.chains.get(entry.writer).is_some_and(|chain| chain.is_counted())
+        })
     }
 }
 
@@ -106,7 +109,8 @@ impl Shared {
         if is_away || !state.waiting.is_empty() {
             return Ok(false);
         }
-        let owners: BTreeMap<_, _> = state.chains.iter().map(|(writer, _)| (ids::packs_of(writer).start, writer)).collect();
+        let owners: BTreeMap<_, _> =
+            state.chains.iter().map(|(writer, _)| (ids::packs_of(writer).start, writer)).collect();
         // As in format 1, where a writer that has left litter has left its lease.
         let has_old_litter = self.options.salvage || inventory.contains(&Label::Lease);
         let is_over = |number: u64| match owners.range(..=number).next_back() {
@@ -117,7 +121,9 @@ impl Shared {
         };
         let migrated = u64::from(state.chains.number(0).unwrap_or(0));
         let is_litter = |label: &Label| match *label {
-            Label::Pack(id, number) => state.tree.packs.get(&number).is_none_or(|it| it.id != id) && is_over(number),
+            Label::Pack(id, number) => {
+                state.tree.packs.get(&number).is_none_or(|it| it.id != id) && is_over(number)
+            }
             Label::Commit(number) => number <= migrated + 1,
             Label::Part(..) | Label::Lease => true,
             _ => false,

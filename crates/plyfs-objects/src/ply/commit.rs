@@ -55,7 +55,12 @@ impl Shared {
         self.commit_with(&mut self.ledger.lock(), scope, when)
     }
 
-    pub(super) fn commit_with(self: &Arc<Self>, ledger: &mut Ledger, scope: Scope, when: Checkpoint) -> Result<()> {
+    pub(super) fn commit_with(
+        self: &Arc<Self>,
+        ledger: &mut Ledger,
+        scope: Scope,
+        when: Checkpoint,
+    ) -> Result<()> {
         self.commit_in(ledger, scope, when).inspect_err(|error| self.commit_later(error))
     }
 
@@ -72,7 +77,10 @@ impl Shared {
             state.due = None;
             self.dispatch_all(&mut state);
         } else if self.holds_room && state.tree.has_unsent_replacement() {
-            return Err(Error::new(Errno::NOSPC, "the store has no room for a file that has replaced another"));
+            return Err(Error::new(
+                Errno::NOSPC,
+                "the store has no room for a file that has replaced another",
+            ));
         }
         if !std::mem::replace(&mut ledger.was_away, is_away) && is_away {
             // These commits may arrive when the others have given this chain up.
@@ -98,7 +106,8 @@ impl Shared {
         let has_records = !records.is_empty();
         match delivered.and_then(|()| Envelope::new((self.writer, number), &header, records)) {
             Ok(envelope) => {
-                ledger.pending = Some(Pending { snapshot, header, has_records, envelope, room, is_stored: false });
+                ledger.pending =
+                    Some(Pending { snapshot, header, has_records, envelope, room, is_stored: false });
                 (ledger.dismissals, ledger.is_owed) = (Vec::new(), false);
             }
             Err(error) => {
@@ -123,8 +132,13 @@ impl Shared {
         if ledger.fenced.is_some() || own.is_some_and(|own| own.end != End::Open) {
             return !snapshot.records.is_empty();
         }
-        let lets_go = own.is_some_and(|own| own.holds().iter().any(|pack| snapshot.holds.binary_search(pack).is_err()));
-        snapshot.is_needed() || lets_go || ledger.is_owed || ledger.end != End::Open || !ledger.dismissals.is_empty()
+        let lets_go =
+            own.is_some_and(|own| own.holds().iter().any(|pack| snapshot.holds.binary_search(pack).is_err()));
+        snapshot.is_needed()
+            || lets_go
+            || ledger.is_owed
+            || ledger.end != End::Open
+            || !ledger.dismissals.is_empty()
     }
 
     fn header(&self, ledger: &Ledger, state: &State, snapshot: &Snapshot) -> Header {
@@ -139,7 +153,8 @@ impl Shared {
 
     /// The one small pack that a commit would have to wait a round trip for.
     fn carried(&self, state: &State, snapshot: &Snapshot) -> Option<Carried> {
-        let mut unsent = snapshot.fresh.iter().filter_map(|number| Some((*number, state.outbox.parcels.get(number)?)));
+        let mut unsent =
+            snapshot.fresh.iter().filter_map(|number| Some((*number, state.outbox.parcels.get(number)?)));
         let ((number, parcel), None) = (unsent.next()?, unsent.next()) else { return None };
         let used = state.tree.packs.get(&number)?.used;
         if used > MOST_CARRIED || state.wary > 0 || self.vault.store.reach() != Reach::Ranges {
@@ -155,11 +170,13 @@ impl Shared {
             return Ok(());
         }
         ledger.fenced.clone().map_or_else(|| self.check_sole(ledger), Err)?;
-        let Some(Pending { snapshot, header, has_records, envelope, room, is_stored }) = &mut ledger.pending else {
+        let Some(Pending { snapshot, header, has_records, envelope, room, is_stored }) = &mut ledger.pending
+        else {
             return Ok(());
         };
         if !*is_stored {
-            let (listed, spool) = (&mut ledger.folds.listed.0, self.options.spool.as_ref().filter(|_| !*has_records));
+            let (listed, spool) =
+                (&mut ledger.folds.listed.0, self.options.spool.as_ref().filter(|_| !*has_records));
             let put = |entry, body: &[u8]| {
                 spool.inspect(|spool| spool.expect_bare(self.vault.name(Label::Log(self.area(), entry))));
                 self.put_once(room, entry, body).map(|()| _ = listed.insert(entry))
@@ -189,7 +206,10 @@ impl Shared {
         let label = Label::Log(self.area(), entry);
         match self.put_vital_in(room.part(entry.part), label, body, Put::New) {
             // An attempt that failed may have stored it, though not durably.
-            Err(error) if error.is(Errno::EXIST) && self.vault.get(label)?.is_none_or(|stored| **stored == *body) => {
+            Err(error)
+                if error.is(Errno::EXIST)
+                    && self.vault.get(label)?.is_none_or(|stored| **stored == *body) =>
+            {
                 self.put_vital(label, body, Put::Replace)
             }
             put => put,

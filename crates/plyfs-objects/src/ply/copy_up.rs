@@ -22,7 +22,8 @@ impl Shared {
         let Ok(inode) = state.tree.get(id) else { return false };
         let device = self.options.device.id;
         // Whoever has seen a version that this device has made has heard of this device.
-        let is_others = || state.chains.get(inode.version.dot.writer).is_none_or(|chain| chain.device != device);
+        let is_others =
+            || state.chains.get(inode.version.dot.writer).is_none_or(|chain| chain.device != device);
         let is_small = inode.extents().is_ok_and(|extents| extents.room <= SMALL);
         let is_exposed = || is_small || is_others() && state.chains.is_stranger(self.writer, device);
         is_away || self.vault.store.reach() == Reach::Local && !self.is_exclusive() && is_exposed()
@@ -36,7 +37,10 @@ impl Shared {
         for (id, mut moved) in files {
             let state = self.state.lock();
             let Ok(all) = state.tree.get(id).and_then(|inode| inode.extents()) else { continue };
-            if all.count() > moved.len() && state.tree.is_foreign(id, self.writer) && self.must_copy_up(&state, id, false) {
+            if all.count() > moved.len()
+                && state.tree.is_foreign(id, self.writer)
+                && self.must_copy_up(&state, id, false)
+            {
                 moved = all.all().filter(|_| all.room <= SMALL).collect();
                 drop(state);
                 let mut is_whole = true;

@@ -90,7 +90,12 @@ impl ObjectFile {
     }
 
     /// What `edit` leaves of the content lies outside `replaced`.
-    fn modify(&self, effect: Effect, replaced: Range<u64>, edit: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+    fn modify(
+        &self,
+        effect: Effect,
+        replaced: Range<u64>,
+        edit: impl FnOnce(&mut State) -> Result<()>,
+    ) -> Result<()> {
         let _gate = self.shared().enter();
         match self.shared().copy_up(self.node.id(), replaced.clone()) {
             copied if is_full(&copied) && effect == Effect::Frees => {}

@@ -66,11 +66,13 @@ fn merge(
     let merged = steps.into_iter().try_for_each(|step| match step {
         Step::Commit { writer, records, is_forced } => merge.commit(writer, &records, is_forced),
         Step::Checkpoint { ours, theirs, records } => {
-            let ours = |writer| own.filter(|own| own.0 == writer).map(|own| own.1).or_else(|| ours.of(writer));
+            let ours =
+                |writer| own.filter(|own| own.0 == writer).map(|own| own.1).or_else(|| ours.of(writer));
             merge.checkpoint(Coverage { ours: &ours, theirs: &|writer| theirs.of(writer) }, &records)
         }
     });
-    let may_go_on = |writer| own.is_none_or(|own| own.0 != writer) && chains.get(writer).is_some_and(|it| !it.is_over());
+    let may_go_on =
+        |writer| own.is_none_or(|own| own.0 != writer) && chains.get(writer).is_some_and(|it| !it.is_over());
     merge.keep_bases(may_go_on);
     (merged, merge.finish(chains.clock()))
 }
@@ -101,7 +103,8 @@ impl State {
 }
 
 fn use_in(held: &HashMap<Id, Held>, id: Id) -> Use {
-    held.get(&id).map_or(Use::None, |held| if held.tie.opens.load(Relaxed) > 0 { Use::Open } else { Use::Held })
+    held.get(&id)
+        .map_or(Use::None, |held| if held.tie.opens.load(Relaxed) > 0 { Use::Open } else { Use::Held })
 }
 
 impl Shared {
@@ -111,8 +114,14 @@ impl Shared {
         let (age, pause) = (state.watch.age(), state.watch.pause);
         if age >= pause && self.options.background {
             self.follow_soon(&mut state);
-            if let Some(since) = state.watch.running.filter(|_| age >= pause + POLL && state.watch.trouble.is_none()) {
-                self.followed.wait_while_until(&mut state, |state| state.watch.running.is_some(), since + PATIENCE);
+            if let Some(since) =
+                state.watch.running.filter(|_| age >= pause + POLL && state.watch.trouble.is_none())
+            {
+                self.followed.wait_while_until(
+                    &mut state,
+                    |state| state.watch.running.is_some(),
+                    since + PATIENCE,
+                );
             }
         }
         state
@@ -200,7 +209,8 @@ impl Shared {
         }
         // No pack is deleted or emptied meanwhile.
         let tidying = has_moved.then(|| self.tidying.lock());
-        let postponed = || Error::new(Errno::AGAIN, "other devices' changes wait until this one's are stored");
+        let postponed =
+            || Error::new(Errno::AGAIN, "other devices' changes wait until this one's are stored");
         let gate = has_steps.then(|| self.gate.try_write_for(PATIENCE).ok_or_else(postponed)).transpose()?;
         let mut ledger = self.ledger.lock();
         self.state.lock().check_writable()?;
@@ -231,7 +241,13 @@ impl Shared {
 
     /// Fails if this writer's chain has got further than this process has taken it.
     fn check_own_chain(&self, ledger: &mut Ledger, listing: &Listing, news: Option<&News>) -> Result<()> {
-        let own = self.state.lock().chains.number(self.writer).unwrap_or(0).saturating_add(ledger.has_pending().into());
+        let own = self
+            .state
+            .lock()
+            .chains
+            .number(self.writer)
+            .unwrap_or(0)
+            .saturating_add(ledger.has_pending().into());
         let listed = listing.fronts().filter(|entry| entry.writer == self.writer).map(|entry| entry.number);
         let folded = news.and_then(|news| news.chains.number(self.writer));
         if listed.chain(folded).any(|number| number > own) { Err(self.fence(ledger, CLONED)) } else { Ok(()) }

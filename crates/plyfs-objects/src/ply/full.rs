@@ -169,7 +169,10 @@ impl Shared {
     /// Fails in an outage, unless a spool takes what is written. It would otherwise exist only in memory.
     pub(super) fn check_reachable(&self) -> Result<()> {
         match self.options.spool.is_none() && self.vault.store.is_away() {
-            true => Err(Error::new(Errno::IO, "the store is away, and this volume keeps nothing on the local disk")),
+            true => Err(Error::new(
+                Errno::IO,
+                "the store is away, and this volume keeps nothing on the local disk",
+            )),
             false => Ok(()),
         }
     }

@@ -53,7 +53,8 @@ impl Shared {
             let state = self.state.lock();
             (state.chains.clone(), state.format_1.is_some())
         };
-        let problems = if is_format_1 { v1::audit(&self.vault) } else { audit(&self.vault, self.area(), &chains) };
+        let problems =
+            if is_format_1 { v1::audit(&self.vault) } else { audit(&self.vault, self.area(), &chains) };
         let mut findings: Vec<_> = problems?.into_iter().map(Finding::damage).collect();
         if how == Inspect::Repair && !findings.is_empty() {
             self.state.lock().check_writable()?;
@@ -92,7 +93,9 @@ impl Shared {
             if how == Inspect::Repair && error.as_ref().is_some_and(Error::is_damage) {
                 let away =
                     || Error::new(Errno::IO, "the store seems to be away: it lacks the tree's root too");
-                if Root::read(&self.vault, 0)? == Root::Missing && Root::read(&self.vault, 1)? == Root::Missing {
+                if Root::read(&self.vault, 0)? == Root::Missing
+                    && Root::read(&self.vault, 1)? == Root::Missing
+                {
                     return Err(away());
                 }
                 error = problem(step);
@@ -111,7 +114,11 @@ impl Shared {
                 }
                 let mut finding = Finding::damage(error.to_string()).at(span(&page));
                 if how == Inspect::Repair {
-                    self.change(Effect::Alters, |tree| tree.first_edit_bound(id), |state| state.quarantine(id, page))?;
+                    self.change(
+                        Effect::Alters,
+                        |tree| tree.first_edit_bound(id),
+                        |state| state.quarantine(id, page),
+                    )?;
                     finding.repair = Some("left a hole, and kept the damaged object".into());
                 }
                 match findings.last_mut().and_then(|last| last.range.as_mut()) {

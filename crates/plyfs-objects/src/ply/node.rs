@@ -314,7 +314,8 @@ impl Node for ObjectNode {
         let is_low = shared.vault.store.space().is_some_and(is_low);
         let state = shared.state.lock();
         let is_tight = is_low || state.wary > 0;
-        let has_waste = || state.due.is_some() || !state.garbage.is_empty() || state.dead_packs().next().is_some();
+        let has_waste =
+            || state.due.is_some() || !state.garbage.is_empty() || state.dead_packs().next().is_some();
         let may_free = is_tight && state.barred.is_none() && has_waste();
         drop(state);
         // Whoever asks on a full store wants to see what deleting has freed.

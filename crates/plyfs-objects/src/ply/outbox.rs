@@ -94,14 +94,19 @@ impl Shared {
 
     /// Writes less than a piece.
     pub(super) fn add_small(self: &Arc<Self>, id: Id, offset: u64, data: &[u8]) -> Result<()> {
-        let mut state = self.make_way(|drafts| drafts.growth(id, offset, data), |tree| tree.first_edit_bound(id))?;
+        let mut state =
+            self.make_way(|drafts| drafts.growth(id, offset, data), |tree| tree.first_edit_bound(id))?;
         state.draft(id, offset, data)?;
         state.tree.touch(id).map(Inode::modified)
     }
 
     /// Locks the state once the open pack takes `len` bytes beside the drafts, and room is held for it and its commit.
     /// `more` is as for [`Shared::change`].
-    pub(super) fn make_way(self: &Arc<Self>, len: impl Fn(&Drafts) -> usize, more: impl Fn(&Tree) -> usize) -> Result<Locked<'_>> {
+    pub(super) fn make_way(
+        self: &Arc<Self>,
+        len: impl Fn(&Drafts) -> usize,
+        more: impl Fn(&Tree) -> usize,
+    ) -> Result<Locked<'_>> {
         let mut guard = self.state.lock();
         loop {
             let state = &mut *guard;

@@ -64,7 +64,8 @@ impl Shared {
     pub(super) fn register(self: &Arc<Self>) -> Result<bool> {
         let (mut ledger, state) = (self.ledger.lock(), self.state.lock());
         let whole = state.chains.iter().filter(|(writer, _)| !state.waiting.contains_key(writer));
-        ledger.dismissals = whole.filter_map(|(writer, chain)| Some((writer, self.verdict(writer, chain)?))).collect();
+        ledger.dismissals =
+            whole.filter_map(|(writer, chain)| Some((writer, self.verdict(writer, chain)?))).collect();
         let is_untidy = |&(writer, why): &(u64, Dismiss)| {
             why == Dismiss::Gone && state.chains.get(writer).is_some_and(|chain| chain.end != End::Clean)
         };
@@ -86,23 +87,31 @@ impl Shared {
         let (mut ledger, state) = (self.ledger.lock(), self.state.lock());
         state.check_writable()?;
         let is_meant = |(writer, chain): &(u64, &Chain)| {
-            *writer != self.writer && chain.device == device && chain.why_dismissed() < Some(Dismiss::Forgotten)
+            *writer != self.writer
+                && chain.device == device
+                && chain.why_dismissed() < Some(Dismiss::Forgotten)
         };
-        ledger.dismissals.extend(state.chains.iter().filter(is_meant).map(|(writer, _)| (writer, Dismiss::Forgotten)));
+        ledger
+            .dismissals
+            .extend(state.chains.iter().filter(is_meant).map(|(writer, _)| (writer, Dismiss::Forgotten)));
         drop((state, ledger));
         self.settle()
     }
 
     /// Fails if the tree was to be this writer's alone, and another has come.
     pub(super) fn check_sole(&self, ledger: &mut Ledger) -> Result<()> {
-        let is_sure = |state: &State| self.options.background && state.watch.trouble.is_none() && state.watch.age() < UNSURE;
+        let is_sure = |state: &State| {
+            self.options.background && state.watch.trouble.is_none() && state.watch.age() < UNSURE
+        };
         if !self.is_exclusive() || is_sure(&self.state.lock()) {
             return Ok(());
         }
         let listing = Listing::read(&self.vault, self.area())?;
         let state = self.state.lock();
         let is_known = |writer, number| {
-            writer == self.writer || state.chains.covers(writer, number) || state.waiting.contains_key(&writer)
+            writer == self.writer
+                || state.chains.covers(writer, number)
+                || state.waiting.contains_key(&writer)
         };
         let is_sole = listing.fronts().all(|entry| is_known(entry.writer, entry.number));
         drop(state);

@@ -34,10 +34,13 @@ pub fn create(vault: &Vault, layout: Layout) -> Result<()> {
 /// Also says whether it has migrated the tree.
 fn find(vault: &Vault, options: &Options) -> Result<(Found, bool)> {
     let salvager = options.salvage.then_some(options.device.id);
-    let wanted = Wanted { remembered: &options.remembered, salvager, threads: options.threads(vault.store.reach()) };
+    let wanted =
+        Wanted { remembered: &options.remembered, salvager, threads: options.threads(vault.store.reach()) };
     let mut found = history::find(vault, wanted)?;
     let (Access::Write, Some(state)) = (options.access, &found.format_1) else { return Ok((found, false)) };
-    let Some(Step::Checkpoint { records, .. }) = found.news.steps.pop() else { return Err(Errno::INVAL.into()) };
+    let Some(Step::Checkpoint { records, .. }) = found.news.steps.pop() else {
+        return Err(Errno::INVAL.into());
+    };
     let checkpoint = history::Checkpoint { chains: found.news.chains, records };
     v1::migrate(vault, state, checkpoint, Layout { area: options.area, ..Layout::default() })?;
     let mut found = history::find(vault, wanted)?;
@@ -75,7 +78,8 @@ impl Shared {
     pub(super) fn open(mut vault: Vault, options: Options) -> Result<Arc<Self>> {
         let (Found { layout, listing, mut news, format_1 }, has_migrated) = find(&vault, &options)?;
         vault.cipher = layout.cipher;
-        let (is_writer, writer, has_skipped) = (options.access == Access::Write, random_id().max(1), news.has_skipped);
+        let (is_writer, writer, has_skipped) =
+            (options.access == Access::Write, random_id().max(1), news.has_skipped);
         if is_writer {
             refuse_rivals(&news.chains, &options)?;
         }
@@ -85,7 +89,8 @@ impl Shared {
         let mut folds = Folds::default();
         folds.note(&news);
         let mut state = State::new(&vault, build(&mut news)?);
-        (folds.listed, folds.is_frail, folds.checkpoint_nodes) = (listing, news.needs_checkpoint, state.tree.len());
+        (folds.listed, folds.is_frail, folds.checkpoint_nodes) =
+            (listing, news.needs_checkpoint, state.tree.len());
         state.learn(&vault, news);
         state.tree.set_writer(writer);
         (state.format_1, state.barred) = (format_1, (!is_writer).then(|| Errno::ROFS.into()));
@@ -127,7 +132,9 @@ impl Shared {
         let has_litter = self.register()? || self.options.salvage;
         // The packs of a commit that is lost may be all that is left of some files.
         if has_litter && !has_skipped {
-            let has_looked = self.adopt_litter().or_else(|error| if error.is_outage() { Ok(false) } else { Err(error) })?;
+            let has_looked = self
+                .adopt_litter()
+                .or_else(|error| if error.is_outage() { Ok(false) } else { Err(error) })?;
             self.state.lock().has_litter = !has_looked;
         }
         self.start_keeper()

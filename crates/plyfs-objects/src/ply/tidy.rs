@@ -37,7 +37,10 @@ impl State {
     fn sparse_packs(&self, spoilt: &BTreeSet<u64>, full: usize) -> Vec<(u64, Usage)> {
         let has_room = |pack: &Usage| pack::frames(0..alive(pack) as usize + PIECE).end <= full;
         let is_sparse = |pack: &Usage| {
-            pack.stage == Stage::Committed && pack.live > 0 && alive(pack) * 10 < cost(pack) * 7 && has_room(pack)
+            pack.stage == Stage::Committed
+                && pack.live > 0
+                && alive(pack) * 10 < cost(pack) * 7
+                && has_room(pack)
         };
         let packs =
             self.tree.packs.iter().filter(|(number, pack)| is_sparse(pack) && !spoilt.contains(number));

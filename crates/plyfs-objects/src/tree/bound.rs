@@ -53,7 +53,9 @@ impl Tree {
 
     /// What the first edit of a file since the last commit adds: all its extents, unless they are a base.
     pub fn first_edit_bound(&self, id: Id) -> usize {
-        let Some(inode) = self.get(id).ok().filter(|_| !self.changes.edits.contains_key(&id)) else { return 0 };
+        let Some(inode) = self.get(id).ok().filter(|_| !self.changes.edits.contains_key(&id)) else {
+            return 0;
+        };
         let is_base = self.own_bases.get(&id) == Some(&inode.version.layout);
         // A file that shrinks to few extents is stated whole again.
         let extents = if is_base { FEW_EXTENTS * (EXTENT + PACK) } else { inode.extents_bound() };

@@ -134,7 +134,8 @@ impl Extents {
         if self.count() == 0 {
             (self.only, self.many) = (Some(placed), None);
         } else {
-            Arc::make_mut(self.many.get_or_insert_default()).extend(self.only.take().into_iter().chain([placed]));
+            Arc::make_mut(self.many.get_or_insert_default())
+                .extend(self.only.take().into_iter().chain([placed]));
         }
     }
 

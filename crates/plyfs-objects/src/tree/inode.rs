@@ -1,6 +1,7 @@
 //! One node of the tree, and the calls that concern it alone.
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 
 use plyfs_core::{Attr, Errno, Kind, NAME_MAX, NewNode, Owner, Result, SetAttr, SetXattr, Time};
 use rustix::process::{getegid, geteuid};
@@ -80,22 +81,45 @@ pub enum Body {
 pub struct Inode {
     pub meta: Meta,
     pub version: Version,
-    /// The directory in which it was last named or found.
+    /// The directory in which it was last named or found. 0 until it has had a name.
     pub parent: Id,
     pub body: Body,
-    pub xattrs: BTreeMap<Bytes, Bytes>,
-    /// Made without a name and not yet given one: the only state in which a nameless node can be linked.
-    pub awaits_name: bool,
+    pub xattrs: Xattrs,
+}
+
+/// Most nodes have none, and a tree of a million holds all its nodes in memory.
+#[derive(Clone, Default)]
+#[expect(clippy::box_collection, reason = "the box takes a third of an empty map's room")]
+pub struct Xattrs(Option<Box<BTreeMap<Bytes, Bytes>>>);
+
+impl Deref for Xattrs {
+    type Target = BTreeMap<Bytes, Bytes>;
+
+    fn deref(&self) -> &Self::Target {
+        static NONE: BTreeMap<Bytes, Bytes> = BTreeMap::new();
+        self.0.as_deref().unwrap_or(&NONE)
+    }
+}
+
+impl DerefMut for Xattrs {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        self.0.get_or_insert_default()
+    }
 }
 
 impl Inode {
+    /// Made without a name and not yet given one: the only state in which a nameless node can be linked.
+    pub fn awaits_name(&self) -> bool {
+        self.parent == 0
+    }
+
     pub fn bare(meta: Meta, target: &[u8]) -> Self {
         let body = match meta.kind {
             Kind::File => Body::File(Extents::default()),
             Kind::Directory => Body::Directory(Directory::default()),
             _ => Body::Target(target.into()),
         };
-        Self { meta, version: Version::NEW, parent: 0, body, xattrs: BTreeMap::new(), awaits_name: false }
+        Self { meta, version: Version::NEW, parent: 0, body, xattrs: Xattrs::default() }
     }
 
     /// A copy of a file without its xattrs. It shares the extents until either changes.
@@ -229,7 +253,7 @@ impl Inode {
         let [atime, mtime] = [change.atime, change.mtime]
             .map(|time| time.map(|time| if time == Time::NOW { meta.ctime } else { time }));
         (meta.atime, meta.mtime) = (atime.unwrap_or(meta.atime), mtime.unwrap_or(meta.mtime));
-        if let Some(access) = self.xattrs.get_mut(acl::ACCESS) {
+        if let Some(access) = self.xattrs.0.as_mut().and_then(|xattrs| xattrs.get_mut(acl::ACCESS)) {
             acl::set_mode(access, meta.mode);
         }
         Ok(())

@@ -201,7 +201,8 @@ impl Tree {
     /// Whether a change to the file would be the first to build on what another writer has committed.
     pub fn is_foreign(&self, id: Id, writer: u64) -> bool {
         let is_others = |dot: Dot| !dot.is_new() && (dot.writer != writer || dot.is_repair);
-        let is_edited = || self.changes.edits.get(&id).is_some_and(|edits| edits.iter().any(|edit| !edit.is_move));
+        let is_edited =
+            || self.changes.edits.get(&id).is_some_and(|edits| edits.iter().any(|edit| !edit.is_move));
         self.get(id).is_ok_and(|inode| is_others(inode.version.dot)) && !is_edited()
     }
 

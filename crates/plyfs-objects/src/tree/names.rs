@@ -29,7 +29,7 @@ impl Tree {
             _ => parent.directory()?,
         };
         name.map_or(Ok(()), |name| self.vacant((directory, name)))?;
-        let inode = Inode { awaits_name: true, ..Inode::new(new, Some(parent)) };
+        let inode = Inode::new(new, Some(parent));
         let id = self.new_id();
         self.inodes.insert(id, Box::new(inode));
         match name {
@@ -44,7 +44,7 @@ impl Tree {
         let inode = self.get(id)?;
         match inode.meta.links {
             _ if inode.meta.kind == Kind::Directory => Err(Errno::PERM.into()),
-            0 if !inode.awaits_name => Err(Errno::NOENT.into()),
+            0 if !inode.awaits_name() => Err(Errno::NOENT.into()),
             u32::MAX => Err(Errno::MLINK.into()),
             _ => {
                 self.nameless.remove(&id);
@@ -113,7 +113,7 @@ impl Tree {
         let inode = self.inodes.get_mut(&id).ok_or(Errno::STALE)?;
         inode.meta.links += 1;
         let dot = Dot { is_link: inode.meta.links > 1, ..Dot::NEW };
-        if std::mem::take(&mut inode.awaits_name) {
+        if inode.awaits_name() {
             self.changes.bound += inode.xattrs_bound() + inode.extents_bound();
         }
         self.put(place, Some(Entry { id, dot }))
@@ -144,7 +144,8 @@ impl Tree {
             None => entries.remove(name),
         };
         old.into_iter().for_each(|old| self.changes.unname(directory, name, old));
-        let [lost, gained] = [old, entry].map(|entry| u32::from(entry.is_some_and(|entry| self.is_directory(entry.id))));
+        let [lost, gained] =
+            [old, entry].map(|entry| u32::from(entry.is_some_and(|entry| self.is_directory(entry.id))));
         let parent = self.touch(directory)?;
         parent.modified();
         if let Body::Directory(parent) = &mut parent.body {

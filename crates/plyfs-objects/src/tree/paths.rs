@@ -28,14 +28,17 @@ impl Tree {
 
     /// The extents of the files at or under a path from the top, or of all. It follows no symlink.
     pub fn extents_under(&self, path: Option<&Path>) -> Result<Vec<Extent>> {
-        let names = path.into_iter().flat_map(Path::components).filter(|part| matches!(part, Component::Normal(_)));
+        let names =
+            path.into_iter().flat_map(Path::components).filter(|part| matches!(part, Component::Normal(_)));
         let top = names.into_iter().try_fold(ROOT, |id, name| self.lookup((id, name.as_os_str())))?;
         let (mut extents, mut left) = (Vec::new(), vec![top]);
         left.extend(path.is_none().then_some(super::PRIVATE));
         while let Some(id) = left.pop() {
             let Ok(inode) = self.get(id) else { continue };
             extents.extend(inode.extents().into_iter().flat_map(|all| all.all()).map(|(_, extent)| extent));
-            left.extend(inode.directory().into_iter().flat_map(|all| all.entries.values()).map(|entry| entry.id));
+            left.extend(
+                inode.directory().into_iter().flat_map(|all| all.entries.values()).map(|entry| entry.id),
+            );
         }
         Ok(extents)
     }

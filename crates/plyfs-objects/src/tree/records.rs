@@ -14,20 +14,57 @@ const BLOCK: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub enum Record<'a> {
-    Pack { number: u64, id: u64, used: u32, logical: u64, dead_since: Option<u64> },
+    Pack {
+        number: u64,
+        id: u64,
+        used: u32,
+        logical: u64,
+        dead_since: Option<u64>,
+    },
     PackDeleted(u64),
-    Retire { id: Id, dot: Dot },
-    Unname { directory: Id, name: &'a [u8], entry: Entry },
-    Name { directory: Id, name: &'a [u8], entry: Entry },
+    Retire {
+        id: Id,
+        dot: Dot,
+    },
+    Unname {
+        directory: Id,
+        name: &'a [u8],
+        entry: Entry,
+    },
+    Name {
+        directory: Id,
+        name: &'a [u8],
+        entry: Entry,
+    },
     /// Where a node was, in case another writer has deleted it meanwhile.
-    Place { directory: Id, name: &'a [u8], id: Id },
+    Place {
+        directory: Id,
+        name: &'a [u8],
+        id: Id,
+    },
     /// The xattrs, holes and extents that follow belong to it.
-    Node { id: Id, role: Role, layout: Layout, version: Version, meta: Meta, target: &'a [u8] },
-    Xattr { name: &'a [u8], value: &'a [u8] },
+    Node {
+        id: Id,
+        role: Role,
+        layout: Layout,
+        version: Version,
+        meta: Meta,
+        target: &'a [u8],
+    },
+    Xattr {
+        name: &'a [u8],
+        value: &'a [u8],
+    },
     Hole(Range<u64>),
-    Extent { offset: u64, extent: Extent },
+    Extent {
+        offset: u64,
+        extent: Extent,
+    },
     /// That version of a file goes on as a conflict copy.
-    Fork { id: Id, dot: Dot },
+    Fork {
+        id: Id,
+        dot: Dot,
+    },
 }
 
 /// What a node record says.

@@ -251,7 +251,13 @@ impl Tree {
         Some((id, old, was_base))
     }
 
-    fn node_records(&self, out: &mut Output<'_>, id: Id, (old, was_base): (Version, bool), changes: &Changes) {
+    fn node_records(
+        &self,
+        out: &mut Output<'_>,
+        id: Id,
+        (old, was_base): (Version, bool),
+        changes: &Changes,
+    ) {
         let inode = &self.inodes[&id];
         let role = if inode.version.dot == old.dot { Role::Update } else { Role::Version };
         let layout = match (inode.version.layout != old.layout, self.own_bases.contains_key(&id)) {
@@ -283,7 +289,8 @@ impl Tree {
         let files: HashSet<_> = edited.iter().copied().collect();
         let parents: BTreeSet<_> = edited.iter().map(|id| self.inodes[id].parent).collect();
         for &directory in &parents {
-            let entries = self.get(directory).and_then(Inode::directory).into_iter().flat_map(|all| &all.entries);
+            let entries =
+                self.get(directory).and_then(Inode::directory).into_iter().flat_map(|all| &all.entries);
             for (name, entry) in entries.filter(|(_, entry)| files.contains(&entry.id)) {
                 out.writer.push(&Record::Place { directory, name, id: entry.id });
             }

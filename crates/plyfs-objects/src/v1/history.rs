@@ -113,7 +113,9 @@ impl State {
             self.head = Head { number, hash: Sha256::digest(&*body).into() };
         }
         match self.head.number {
-            number if number < noted => Err(Error::damage(format!("commit {} of {noted} is missing", number + 1))),
+            number if number < noted => {
+                Err(Error::damage(format!("commit {} of {noted} is missing", number + 1)))
+            }
             _ => Ok(()),
         }
     }
@@ -122,7 +124,8 @@ impl State {
 /// The newest state. With `salvage`, the last whole one if the history is broken.
 pub fn read(vault: &Vault, salvage: bool) -> Result<(State, Checkpoint)> {
     // A writer that has not closed the tree has not noted its last commit in the root.
-    let inventory = (salvage || Lease::read(vault)?.is_some()).then(|| vault.inventory(Area::Flat)).transpose()?;
+    let inventory =
+        (salvage || Lease::read(vault)?.is_some()).then(|| vault.inventory(Area::Flat)).transpose()?;
     let number = |label: &Label| if let Label::Commit(number) = label { Some(*number) } else { None };
     let listed = inventory.iter().flatten().filter_map(number).max().unwrap_or(0);
     let mut copies = roots(vault)?;
@@ -146,7 +149,8 @@ fn read_either(vault: &Vault, roots: &Roots, listed: u64, may_salvage: bool) -> 
     copies.sort_by_key(|root| std::cmp::Reverse(root.checkpoint.number));
     let noted = copies.iter().map(|root| root.head.number).fold(listed, u64::max);
     let read = |root: &Root, salvage: bool| {
-        let mut state = State { head: root.checkpoint, roots: roots.clone(), marker: None, is_salvaged: false };
+        let mut state =
+            State { head: root.checkpoint, roots: roots.clone(), marker: None, is_salvaged: false };
         let mut tree = OldTree::default();
         tree.replay(&root.records.fetch(vault)?)?;
         match state.replay(vault, &mut tree, noted) {

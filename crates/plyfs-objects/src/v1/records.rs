@@ -9,7 +9,8 @@ use plyfs_core::{Kind, Result, check_name};
 use serde::Deserialize;
 
 use crate::tree::{
-    Body, Dot, Entry, Extent, Extents, Id, Inode, Meta, Stage, Tree, Usage, Version, malformed, read_blocks, span,
+    Body, Dot, Entry, Extent, Extents, Id, Inode, Meta, Stage, Tree, Usage, Version, malformed, read_blocks,
+    span,
 };
 
 #[derive(Deserialize)]
@@ -78,7 +79,10 @@ impl OldTree {
             }
             Record::Hole { id, range } => drop(self.extents(id).map(|extents| extents.clear(range))),
             Record::Extent { id, offset, extent } => {
-                let fits = self.packs.get(&extent.pack).is_some_and(|pack| extent.stored().end <= pack.used as usize);
+                let fits = self
+                    .packs
+                    .get(&extent.pack)
+                    .is_some_and(|pack| extent.stored().end <= pack.used as usize);
                 if !fits || extent.len == 0 || i64::try_from(offset).is_err() {
                     return Err(malformed(()));
                 }

@@ -40,10 +40,15 @@ fn mkdir(ply: &dyn Ply, name: &str) -> Arc<dyn Node> {
 /// Each path, with a file's text after it.
 fn shown(directory: &dyn Node) -> Vec<String> {
     let entry = |name: String| match directory.lookup(name.as_ref()).unwrap() {
-        found if found.attr.kind == Kind::Directory => {
-            [String::new()].into_iter().chain(shown(&*found.node)).map(|path| format!("{name}/{path}")).collect()
-        }
-        _ => vec![format!("{name}={}", String::from_utf8(tree::read_small(directory, &name, 99).unwrap()).unwrap())],
+        found if found.attr.kind == Kind::Directory => [String::new()]
+            .into_iter()
+            .chain(shown(&*found.node))
+            .map(|path| format!("{name}/{path}"))
+            .collect(),
+        _ => vec![format!(
+            "{name}={}",
+            String::from_utf8(tree::read_small(directory, &name, 99).unwrap()).unwrap()
+        )],
     };
     directory.list().unwrap().into_iter().flat_map(|it| entry(it.name.into_string().unwrap())).collect()
 }
@@ -96,21 +101,29 @@ fn an_edit_beats_a_deletion_and_follows_a_rename() {
         save(ply, "moved", b"old").unwrap();
     });
     let (one, other) = (&*both[0], &*both[1]);
-    node(one, "folder").unlink("deleted".as_ref()).and_then(|()| one.root().rmdir("folder".as_ref())).unwrap();
+    node(one, "folder")
+        .unlink("deleted".as_ref())
+        .and_then(|()| one.root().rmdir("folder".as_ref()))
+        .unwrap();
     rename(one, "moved", "", "renamed");
     node(one, "renamed").set_attr(&SetAttr { mode: Some(0o400), ..SetAttr::default() }).unwrap();
     for path in ["folder/deleted", "moved"] {
         node(other, path).open(Access::Write).unwrap().write_at(0, b"new").unwrap();
     }
     assert_eq!(merged(&both), ["folder/", "folder/deleted=new", "renamed=new"]);
-    assert_eq!([node(one, "folder"), node(other, "renamed")].map(|it| it.attr().unwrap().mode), [0o750, 0o400]);
+    assert_eq!(
+        [node(one, "folder"), node(other, "renamed")].map(|it| it.attr().unwrap().mode),
+        [0o750, 0o400]
+    );
 }
 
 #[test]
 fn two_new_folders_of_one_name_become_one_also_for_those_inside() {
     let both = pair(|_| {});
     let folders = both.each_ref().map(|ply| mkdir(&**ply, "new"));
-    tree::write_durably(&*folders[0], "a", b"a").and_then(|()| tree::write_durably(&*folders[1], "b", b"b")).unwrap();
+    tree::write_durably(&*folders[0], "a", b"a")
+        .and_then(|()| tree::write_durably(&*folders[1], "b", b"b"))
+        .unwrap();
     assert_eq!(merged(&both), ["new/", "new/a=a", "new/b=b"]);
     assert!(folders.iter().all(|folder| shown(&**folder) == ["a=a", "b=b"]));
 }
@@ -160,8 +173,15 @@ fn a_change_made_offline_arrives_whole_after_its_device_was_forgotten() {
     // The copy stands for the device's cache and spool.
     let apart = remote(line.copy());
     let mut options = on_device(2);
-    let (folder, roles) = (tempfile::tempdir().unwrap(), Arc::new(plyfs_objects::Vault::new(apart.clone(), &key())));
-    let spool = plyfs_objects::store::Spool::open(apart.clone(), roles, folder.path(), Access::Write, Default::default());
+    let (folder, roles) =
+        (tempfile::tempdir().unwrap(), Arc::new(plyfs_objects::Vault::new(apart.clone(), &key())));
+    let spool = plyfs_objects::store::Spool::open(
+        apart.clone(),
+        roles,
+        folder.path(),
+        Access::Write,
+        Default::default(),
+    );
     options.spool = Some(Arc::new(spool.unwrap()));
     apart.switches.lock().knows_outage = true;
     let offline = apart.try_open(options).unwrap();
@@ -228,7 +248,9 @@ fn without_a_spool_a_known_outage_fails_write_and_close() {
     let file = file(&*ply, "file");
     file.write_at(0, b"accepted").unwrap();
     line.switches.lock().knows_outage = true;
-    assert!([file.write_at(8, b"!"), file.flush()].iter().all(|it| it.as_ref().is_err_and(|it| it.is(Errno::IO))));
+    assert!(
+        [file.write_at(8, b"!"), file.flush()].iter().all(|it| it.as_ref().is_err_and(|it| it.is(Errno::IO)))
+    );
     line.switches.lock().knows_outage = false;
     ply.close().unwrap();
     assert_eq!(load(&*line.open(Access::Read), "file").unwrap(), b"accepted");

@@ -62,7 +62,10 @@ fn format_1() -> (Arc<Line>, Head) {
 
 fn assert_whole(ply: &dyn Ply) {
     let attr = ply.root().lookup("link".as_ref()).unwrap().attr;
-    assert_eq!((attr.serial, attr.links, attr.mode, attr.mtime), (3, 2, 0o750, Time { seconds: 1000, nanos: 5 }));
+    assert_eq!(
+        (attr.serial, attr.links, attr.mode, attr.mtime),
+        (3, 2, 0o750, Time { seconds: 1000, nanos: 5 })
+    );
     assert_eq!(load(ply, "file").unwrap(), TEXT);
 }
 
@@ -90,7 +93,8 @@ fn a_kill_at_any_call_leaves_a_whole_tree_and_the_next_writer_finishes() {
             lease(&line, 0);
             let pack = line.get(&name(5, 55, 0), WHOLE).unwrap();
             options.area = area;
-            *line.switches.lock() = Switches { has_log: true, fuse: Some(calls), lands, ..Switches::default() };
+            *line.switches.lock() =
+                Switches { has_log: true, fuse: Some(calls), lands, ..Switches::default() };
             drop(line.try_open(options.clone()));
             let was_killed = line.switches.lock().away;
             *line.switches.lock() = Switches { has_log: true, ..Switches::default() };

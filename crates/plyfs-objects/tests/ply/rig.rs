@@ -183,7 +183,9 @@ impl Store for Line {
     }
 
     fn list_log(&self) -> Result<Vec<Name>> {
-        self.call(|switches| if switches.has_log { self.objects.list_log() } else { Err(Errno::OPNOTSUPP.into()) })
+        self.call(
+            |switches| if switches.has_log { self.objects.list_log() } else { Err(Errno::OPNOTSUPP.into()) },
+        )
     }
 
     fn is_away(&self) -> bool {

@@ -16,12 +16,16 @@ fn exclusive(device: usize) -> Options {
 #[test]
 fn a_device_has_one_writer_and_so_has_an_exclusive_tree() {
     let line = Line::new();
-    assert!(Objects::create(line.clone(), &key(), Default::default()).is_err_and(|error| error.is(Errno::EXIST)));
+    assert!(
+        Objects::create(line.clone(), &key(), Default::default()).is_err_and(|error| error.is(Errno::EXIST))
+    );
     let first = line.try_open(on_device(1)).unwrap();
     let before = line.list().unwrap();
     for rival in [on_device(1), exclusive(2)] {
         let error = line.another().try_open(rival).err().unwrap();
-        assert!(error.is(Errno::BUSY) && error.to_string().contains(&format!("process {}", std::process::id())));
+        assert!(
+            error.is(Errno::BUSY) && error.to_string().contains(&format!("process {}", std::process::id()))
+        );
     }
     let mut elsewhere = exclusive(2);
     elsewhere.device.boot += 1;

@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use foldhash::{HashMap, HashSet};
 use plyfs_core::{Error, Result, check_name};
 
+use super::{Merge, conflict};
 use crate::tree::inode::{Body, Bytes, Entry};
 use crate::tree::records::{Layout, Record, Role, malformed, read_blocks};
 use crate::tree::version::Dot;
 use crate::tree::{DRAFT, Id, Inode, Stage, Usage, span};
-use super::{Merge, conflict};
 
 /// Which commits two states have, as the number of the newest of each writer.
 pub struct Coverage<'a> {
@@ -63,9 +63,12 @@ impl Merge<'_> {
         let (versions, names, forks) = Default::default();
         let mut source = Source::Checkpoint { coverage, versions, names, forks };
         self.records(&mut source, records)?;
-        let (false, Source::Checkpoint { versions, names, mut forks, .. }) = (was_empty, source) else { return Ok(()) };
+        let (false, Source::Checkpoint { versions, names, mut forks, .. }) = (was_empty, source) else {
+            return Ok(());
+        };
         let both_know = |dot| covers(ours, dot) && covers(theirs, dot);
-        let lacked: Vec<_> = self.versions().filter(|item| both_know(item.1) && !versions.contains(item)).collect();
+        let lacked: Vec<_> =
+            self.versions().filter(|item| both_know(item.1) && !versions.contains(item)).collect();
         for (id, dot) in lacked {
             let forked = conflict::forked(id, dot);
             match forks.remove(&forked) {
@@ -92,8 +95,16 @@ impl Merge<'_> {
         stated.map_or(Ok(()), |stated| self.node(source, stated))
     }
 
-    fn record(&mut self, source: &mut Source<'_>, stated: &mut Option<Stated>, record: Record<'_>) -> Result<()> {
-        if !matches!(record, Record::Pack { .. } | Record::Xattr { .. } | Record::Hole(_) | Record::Extent { .. }) {
+    fn record(
+        &mut self,
+        source: &mut Source<'_>,
+        stated: &mut Option<Stated>,
+        record: Record<'_>,
+    ) -> Result<()> {
+        if !matches!(
+            record,
+            Record::Pack { .. } | Record::Xattr { .. } | Record::Hole(_) | Record::Extent { .. }
+        ) {
             stated.take().map_or(Ok(()), |stated| self.node(source, stated))?;
         }
         match record {
@@ -125,7 +136,9 @@ impl Merge<'_> {
             Record::Node { id, role, layout, version, meta, target } => {
                 let mut inode = Inode { version, ..Inode::bare(meta, target) };
                 let mut is_baseless = false;
-                if let (Layout::Changes(stamp), Source::Commit { writer, retired, .. }) = (layout, &mut *source) {
+                if let (Layout::Changes(stamp), Source::Commit { writer, retired, .. }) =
+                    (layout, &mut *source)
+                {
                     let base = self.tree.bases.remove(&(*writer, id)).or_else(|| retired.remove(&id));
                     match base.filter(|base| base.version.layout == stamp && base.meta.kind == meta.kind) {
                         Some(base) => inode.body = base.body,
@@ -140,7 +153,11 @@ impl Merge<'_> {
             Record::Hole(range) => drop(extents_of(stated)?.clear(range)),
             Record::Extent { offset, extent } => {
                 // A pack that has been deleted may still be in a base.
-                let fits = self.tree.packs.get(&extent.pack).is_none_or(|pack| extent.stored().end <= pack.used as usize);
+                let fits = self
+                    .tree
+                    .packs
+                    .get(&extent.pack)
+                    .is_none_or(|pack| extent.stored().end <= pack.used as usize);
                 if !fits || extent.len == 0 || extent.pack >= DRAFT || i64::try_from(offset).is_err() {
                     return Err(malformed(()));
                 }
@@ -177,7 +194,9 @@ impl Merge<'_> {
         match (source, role) {
             // The file keeps the last version that is known whole.
             (Source::Commit { is_forced: true, .. }, _) if is_baseless => {}
-            _ if is_baseless => return Err(Error::damage("a commit changes a file whose earlier state is unknown")),
+            _ if is_baseless => {
+                return Err(Error::damage("a commit changes a file whose earlier state is unknown"));
+            }
             (_, Role::Reminder) => self.remind(id, inode),
             (Source::Commit { writer, .. }, Role::Version | Role::Update) => {
                 for (_, extent) in inode.extents().into_iter().flat_map(|extents| extents.all()) {

@@ -13,7 +13,8 @@ const LONGEST_ENDING: usize = 16;
 
 /// The id of the copy of one version of a file.
 pub fn copy_id(id: Id, dot: Dot) -> Id {
-    let hash: [u8; 32] = Sha256::digest([id, dot.writer, dot.number.into()].map(u64::to_le_bytes).concat()).into();
+    let hash: [u8; 32] =
+        Sha256::digest([id, dot.writer, dot.number.into()].map(u64::to_le_bytes).concat()).into();
     ids::node_from(u64::from_le_bytes(std::array::from_fn(|index| hash[index])))
 }
 

@@ -127,7 +127,8 @@ impl Merge<'_> {
             path.push(name);
             id = *parent;
         }
-        let child = |id: Id, name: &&Bytes| Some(self.tree.get(id).ok()?.directory().ok()?.entries.get(*name)?.id);
+        let child =
+            |id: Id, name: &&Bytes| Some(self.tree.get(id).ok()?.directory().ok()?.entries.get(*name)?.id);
         path.iter().rev().try_fold(id, child).filter(|&id| self.is_directory(id))
     }
 
@@ -150,10 +151,14 @@ impl Merge<'_> {
     fn count_packs(&mut self, clock: u64) {
         let Tree { inodes, packs, .. } = &mut *self.tree;
         let mut live = HashMap::<u64, u64>::default();
-        for (_, extent) in inodes.values().filter_map(|inode| inode.extents().ok()).flat_map(|all| all.all()) {
+        for (_, extent) in inodes.values().filter_map(|inode| inode.extents().ok()).flat_map(|all| all.all())
+        {
             *live.entry(extent.pack).or_default() += u64::from(extent.len);
         }
-        self.deleted_packs.iter().filter(|number| !live.contains_key(number)).for_each(|gone| _ = packs.remove(gone));
+        self.deleted_packs
+            .iter()
+            .filter(|number| !live.contains_key(number))
+            .for_each(|gone| _ = packs.remove(gone));
         for (number, pack) in packs.iter_mut().filter(|(_, pack)| pack.stage == Stage::Committed) {
             pack.live = live.get(number).copied().unwrap_or(0);
             pack.dead_since = (pack.live == 0).then(|| pack.dead_since.unwrap_or(clock));

@@ -5,15 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashSet;
 use plyfs_core::{Kind, NewNode};
 
+use super::{Merge, Place, Use, conflict};
 use crate::tree::inode::{Body, Bytes, Entry};
 use crate::tree::version::Dot;
 use crate::tree::{Id, Inode, PRIVATE, ROOT};
-use super::{Merge, Place, Use, conflict};
 
 impl Merge<'_> {
     pub(super) fn names(&self) -> impl Iterator<Item = (Id, &[u8], Entry)> {
-        let directories = self.tree.inodes.iter().filter_map(|(&id, inode)| Some((id, inode.directory().ok()?)));
-        let listed = directories.flat_map(|(id, all)| all.entries.iter().map(move |(name, &entry)| (id, &**name, entry)));
+        let directories =
+            self.tree.inodes.iter().filter_map(|(&id, inode)| Some((id, inode.directory().ok()?)));
+        let listed = directories
+            .flat_map(|(id, all)| all.entries.iter().map(move |(name, &entry)| (id, &**name, entry)));
         let rivals = self.rival_names.iter();
         listed.chain(rivals.flat_map(|((id, name), all)| all.iter().map(move |&entry| (*id, &**name, entry))))
     }
@@ -100,7 +102,8 @@ impl Merge<'_> {
 
         let is_copy: HashSet<_> = copies.iter().map(|&(copy, _)| copy).collect();
         let unnamed = self.tree.inodes.iter().filter(|(_, inode)| inode.meta.links == 0).map(|(&id, _)| id);
-        let orphans: BTreeSet<_> = unnamed.filter(|id| !self.dead.contains(id) && !is_copy.contains(id)).collect();
+        let orphans: BTreeSet<_> =
+            unnamed.filter(|id| !self.dead.contains(id) && !is_copy.contains(id)).collect();
         orphans.into_iter().for_each(|id| self.put_back(id));
         for (copy, original) in copies {
             let named = names.get(&original).and_then(|names| names.iter().map(|(place, _)| place).min());
@@ -109,7 +112,9 @@ impl Merge<'_> {
         }
         self.revive_directories();
         for (id, names) in names {
-            for ((directory, name), entry) in names.into_iter().filter(|_| self.dead.contains(&id)).collect::<Vec<_>>() {
+            for ((directory, name), entry) in
+                names.into_iter().filter(|_| self.dead.contains(&id)).collect::<Vec<_>>()
+            {
                 self.unname(directory, &name, entry);
             }
         }
@@ -129,18 +134,20 @@ impl Merge<'_> {
         }
         self.dead.retain(|&id| id > PRIVATE);
         let (mut several, mut dangling) = (HashSet::default(), Vec::new());
-        let mut count = |inodes: &mut foldhash::HashMap<Id, Box<Inode>>, directory: Id, name: &Bytes, entry: Entry| {
-            let may_live = |inode: &&mut Box<Inode>| {
-                entry.id > PRIVATE && (inode.meta.kind == Kind::Directory || !self.dead.contains(&entry.id))
-            };
-            match inodes.get_mut(&entry.id).filter(may_live) {
-                Some(inode) => {
-                    inode.count_name(directory, name);
-                    several.extend((inode.meta.links > 1).then_some(entry.id));
+        let mut count =
+            |inodes: &mut foldhash::HashMap<Id, Box<Inode>>, directory: Id, name: &Bytes, entry: Entry| {
+                let may_live = |inode: &&mut Box<Inode>| {
+                    entry.id > PRIVATE
+                        && (inode.meta.kind == Kind::Directory || !self.dead.contains(&entry.id))
+                };
+                match inodes.get_mut(&entry.id).filter(may_live) {
+                    Some(inode) => {
+                        inode.count_name(directory, name);
+                        several.extend((inode.meta.links > 1).then_some(entry.id));
+                    }
+                    None => dangling.push((directory, name.clone(), entry)),
                 }
-                None => dangling.push((directory, name.clone(), entry)),
-            }
-        };
+            };
         for directory in directories {
             let entries = self.tree.entries_mut(directory).map(std::mem::take).unwrap_or_default();
             entries.iter().for_each(|(name, &entry)| count(&mut self.tree.inodes, directory, name, entry));
@@ -158,7 +165,9 @@ impl Merge<'_> {
 
     /// Of two renames of one node, one holds.
     fn drop_second_names(&mut self, id: Id, names: &mut Vec<(Place, Entry)>) {
-        names.sort_by(|(place, entry), (other_place, other)| (other.dot.rank(), other_place).cmp(&(entry.dot.rank(), place)));
+        names.sort_by(|(place, entry), (other_place, other)| {
+            (other.dot.rank(), other_place).cmp(&(entry.dot.rank(), place))
+        });
         let (takes_links, mut is_first) = (!self.is_directory(id), true);
         let is_second = |(_, entry): &mut (Place, Entry)| {
             !(takes_links && entry.dot.is_link || std::mem::take(&mut is_first))
@@ -172,7 +181,8 @@ impl Merge<'_> {
     }
 
     fn last_place(&self, id: Id) -> Place {
-        let known = self.places.get(&id).cloned().unwrap_or_else(|| (ROOT, conflict::name(b"recovered", id, 0)));
+        let known =
+            self.places.get(&id).cloned().unwrap_or_else(|| (ROOT, conflict::name(b"recovered", id, 0)));
         if self.is_directory(known.0) { known } else { (ROOT, known.1) }
     }
 
@@ -185,7 +195,8 @@ impl Merge<'_> {
     /// Brings back the deleted directories that lead to something that lives.
     fn revive_directories(&mut self) {
         let lives = |entry: &Entry| self.is_alive(entry.id);
-        let is_needed = |id: &&Id| self.tree.inodes[id].directory().is_ok_and(|all| all.entries.values().any(lives));
+        let is_needed =
+            |id: &&Id| self.tree.inodes[id].directory().is_ok_and(|all| all.entries.values().any(lives));
         let mut needed: BTreeSet<_> = self.dead.iter().filter(is_needed).copied().collect();
         let rivals = self.rival_names.iter().filter(|(_, rivals)| rivals.iter().any(lives));
         needed.extend(rivals.map(|((directory, _), _)| directory));
@@ -206,7 +217,8 @@ impl Merge<'_> {
     /// Where two devices have moved two directories into each other, the one with the lower id goes to the top.
     fn break_cycles(&mut self) {
         let directories = self.tree.inodes.iter().filter(|(_, inode)| inode.meta.kind == Kind::Directory);
-        let directories: Vec<_> = directories.map(|(&id, _)| id).filter(|id| !self.dead.contains(id)).collect();
+        let directories: Vec<_> =
+            directories.map(|(&id, _)| id).filter(|id| !self.dead.contains(id)).collect();
         let mut done: HashSet<_> = [ROOT, PRIVATE].into_iter().collect();
         for mut id in directories {
             let mut path = Vec::new();
@@ -216,8 +228,11 @@ impl Merge<'_> {
             }
             let Some(&lowest) = path.iter().skip_while(|&&step| step != id).min() else { continue };
             let inode = &self.tree.inodes[&lowest];
-            let (parent, name) = (inode.parent, inode.directory().map(|own| own.name.clone()).unwrap_or_default());
-            if let Some(entry) = self.all_at(&(parent, name.clone())).into_iter().find(|entry| entry.id == lowest) {
+            let (parent, name) =
+                (inode.parent, inode.directory().map(|own| own.name.clone()).unwrap_or_default());
+            if let Some(entry) =
+                self.all_at(&(parent, name.clone())).into_iter().find(|entry| entry.id == lowest)
+            {
                 self.unname(parent, &name, entry);
             }
             self.rename(ROOT, &name, lowest, false);
@@ -249,7 +264,8 @@ impl Merge<'_> {
                 continue;
             }
             let mut names = (0..).map(|attempt| conflict::name(&name, entry.id, attempt));
-            let is_free = |name: &Bytes| self.listed(directory, name).is_none_or(|other| other.id == entry.id);
+            let is_free =
+                |name: &Bytes| self.listed(directory, name).is_none_or(|other| other.id == entry.id);
             let free = names.find(is_free).expect("the attempts have no end");
             self.rename(directory, &free, entry.id, entry.dot.is_link);
         }
@@ -281,7 +297,9 @@ impl Merge<'_> {
             }
         }
         for parent in parents {
-            if let Some(Body::Directory(directory)) = self.tree.inodes.get_mut(&parent).map(|inode| &mut inode.body) {
+            if let Some(Body::Directory(directory)) =
+                self.tree.inodes.get_mut(&parent).map(|inode| &mut inode.body)
+            {
                 directory.subdirectories += 1;
             }
         }

@@ -2,10 +2,10 @@
 
 use plyfs_core::Kind;
 
+use super::{Merge, Use, conflict};
 use crate::tree::inode::Meta;
 use crate::tree::version::{Dot, Version};
 use crate::tree::{Id, Inode, bound};
-use super::{Merge, Use, conflict};
 
 impl Inode {
     /// Takes on another version, and returns its own. A directory keeps its entries.
@@ -21,7 +21,8 @@ impl Inode {
 impl Merge<'_> {
     pub(super) fn versions(&self) -> impl Iterator<Item = (Id, Dot)> {
         let alive = self.tree.inodes.iter().filter(|(id, _)| !self.dead.contains(id));
-        let rivals = self.rivals.iter().flat_map(|(&id, all)| all.iter().map(move |rival| (id, rival.version.dot)));
+        let rivals =
+            self.rivals.iter().flat_map(|(&id, all)| all.iter().map(move |rival| (id, rival.version.dot)));
         alive.map(|(&id, inode)| (id, inode.version.dot)).chain(rivals)
     }
 
@@ -59,7 +60,9 @@ impl Merge<'_> {
 
     fn version(&self, id: Id, dot: Dot) -> Option<&Inode> {
         let own = self.tree.get(id).ok().filter(|_| !self.dead.contains(&id));
-        own.into_iter().chain(self.rivals.get(&id).into_iter().flatten()).find(|known| known.version.dot == dot)
+        own.into_iter()
+            .chain(self.rivals.get(&id).into_iter().flatten())
+            .find(|known| known.version.dot == dot)
     }
 
     /// What a version is called here, if it is in the set. Its writer may not know that it has become a conflict copy.
@@ -111,7 +114,8 @@ impl Merge<'_> {
             self.keep_access(id, &new);
             (id, new.version.dot) = conflict::forked(id, new.version.dot);
         }
-        let own = self.tree.inodes.get_mut(&id).filter(|_| !self.dead.contains(&id)).map(|inode| &mut **inode);
+        let own =
+            self.tree.inodes.get_mut(&id).filter(|_| !self.dead.contains(&id)).map(|inode| &mut **inode);
         let mut all = own.into_iter().chain(self.rivals.get_mut(&id).into_iter().flatten());
         let Some(known) = all.find(|known| known.version.dot == new.version.dot) else {
             return self.remind(id, new);
@@ -135,7 +139,9 @@ impl Merge<'_> {
                 self.tree.inodes.insert(id, Box::new(inode));
                 self.dead.insert(id);
             }
-            Some(known) if self.dead.contains(&id) && known.version.attributes <= inode.version.attributes => {
+            Some(known)
+                if self.dead.contains(&id) && known.version.attributes <= inode.version.attributes =>
+            {
                 known.become_version(inode);
             }
             Some(_) => {}
@@ -144,7 +150,14 @@ impl Merge<'_> {
 
     fn keep_access(&mut self, id: Id, inode: &Inode) {
         if inode.version.access > self.last_access.get(&id).map_or(0, |last| last.version.access) {
-            self.last_access.insert(id, Inode { version: inode.version, xattrs: inode.xattrs.clone(), ..Inode::bare(inode.meta, &[]) });
+            self.last_access.insert(
+                id,
+                Inode {
+                    version: inode.version,
+                    xattrs: inode.xattrs.clone(),
+                    ..Inode::bare(inode.meta, &[])
+                },
+            );
         }
     }
 
@@ -186,7 +199,8 @@ impl Merge<'_> {
                 && self.tree.inodes[&id].version.access < last.version.access
                 && let Ok(inode) = self.tree.touch(id)
             {
-                (inode.meta.mode, inode.meta.uid, inode.meta.gid) = (last.meta.mode, last.meta.uid, last.meta.gid);
+                (inode.meta.mode, inode.meta.uid, inode.meta.gid) =
+                    (last.meta.mode, last.meta.uid, last.meta.gid);
                 (inode.xattrs, inode.version.access) = (last.xattrs, last.version.access);
             }
         }

@@ -70,11 +70,18 @@ struct World {
 impl World {
     fn new(seed: u64, setting: Setting, sabotage: Sabotage) -> Verdict<Self> {
         let (dice, contents) = (StdRng::seed_from_u64(seed), Contents::default());
-        let mut world = Self { setting, sabotage, dice, machines: Vec::new(), replicas: Vec::new(), contents };
+        let mut world =
+            Self { setting, sabotage, dice, machines: Vec::new(), replicas: Vec::new(), contents };
         let line = world.line(Arc::default());
         Objects::create(line.clone(), &key(), Layout::default()).unwrap();
         world.replicas.extend((setting != Setting::Server).then(|| Replica::new(line.objects.clone())));
-        world.machines.push(Machine { device: on_device(0).device, line, seen: Arc::default(), mount: None, cut_off: 0 });
+        world.machines.push(Machine {
+            device: on_device(0).device,
+            line,
+            seen: Arc::default(),
+            mount: None,
+            cut_off: 0,
+        });
         for number in 1..world.dice.random_range(2..=if setting == Setting::Lagging { 4 } else { 3 }) {
             world.join(0, on_device(number).device);
         }
@@ -86,7 +93,10 @@ impl World {
 
     fn line(&self, objects: Arc<plyfs_objects::store::Memory>) -> Arc<Line> {
         let reach = Some(if self.setting == Setting::Folders { Reach::Local } else { Reach::Ranges });
-        Arc::new(Line { objects, switches: Arc::new(Switches { has_log: true, reach, ..Switches::default() }.into()) })
+        Arc::new(Line {
+            objects,
+            switches: Arc::new(Switches { has_log: true, reach, ..Switches::default() }.into()),
+        })
     }
 
     /// Adds a machine that starts with what another has.
@@ -103,7 +113,8 @@ impl World {
     }
 
     fn mount(&mut self, index: usize) -> Verdict {
-        let (is_waiting, machine, mut options) = (self.is_waiting(index), &mut self.machines[index], on_device(0));
+        let (is_waiting, machine, mut options) =
+            (self.is_waiting(index), &mut self.machines[index], on_device(0));
         let seen = machine.seen.clone();
         (options.device, options.remembered) = (machine.device.clone(), seen.lock().clone());
         options.witness = Some(Arc::new(move |heads| *seen.lock() = heads.into()));
@@ -156,7 +167,15 @@ impl World {
             42..52 => (user.root.sync_entries(), true),
             _ => (user.act(&mut self.contents, &mut self.dice), false),
         };
-        let usual = [Errno::NOTEMPTY, Errno::ISDIR, Errno::NOTDIR, Errno::INVAL, Errno::NOENT, Errno::PERM, Errno::OPNOTSUPP];
+        let usual = [
+            Errno::NOTEMPTY,
+            Errno::ISDIR,
+            Errno::NOTDIR,
+            Errno::INVAL,
+            Errno::NOENT,
+            Errno::PERM,
+            Errno::OPNOTSUPP,
+        ];
         match outcome {
             Ok(()) if is_synced => self.contents.synced.extend(user.unsynced.drain(..)),
             Ok(()) => {}
@@ -205,15 +224,24 @@ impl World {
             let mut tree = BTreeMap::new();
             describe(&*ply.root(), "", &self.contents, &mut tree)?;
             let findings = ply.root().inspect(Inspect::Look, None).unwrap();
-            findings.first().map_or(Ok(()), |finding| Err(format!("check finds that {}", finding.problem)))?;
+            findings
+                .first()
+                .map_or(Ok(()), |finding| Err(format!("check finds that {}", finding.problem)))?;
             trees.push(tree);
         }
         if let Some(other) = trees.iter().find(|tree| **tree != trees[0]) {
-            let differs = |(one, other): (&Tree, &Tree)| Vec::from_iter(one.clone().into_iter().filter(|it| other.get(&it.0) != Some(&it.1)));
-            return Err(format!("the trees differ: {:?}", [(&trees[0], other), (other, &trees[0])].map(differs)));
+            let differs = |(one, other): (&Tree, &Tree)| {
+                Vec::from_iter(one.clone().into_iter().filter(|it| other.get(&it.0) != Some(&it.1)))
+            };
+            return Err(format!(
+                "the trees differ: {:?}",
+                [(&trees[0], other), (other, &trees[0])].map(differs)
+            ));
         }
         let is_there = |step: &usize| trees[0].values().any(|(_, content)| *content == Some(*step));
-        if let Some(step) = self.contents.synced.difference(&self.contents.replaced).find(|step| !is_there(step)) {
+        if let Some(step) =
+            self.contents.synced.difference(&self.contents.replaced).find(|step| !is_there(step))
+        {
             return Err(format!("the content of step {step} is lost"));
         }
         empty(&*plies[0].root());
@@ -228,10 +256,13 @@ fn sabotage(ply: &Objects, how: Sabotage) -> plyfs_core::Result<()> {
     let conflicts = ply.status().conflicts.into_iter().filter(|path| path.components().count() == 1);
     match how {
         Sabotage::None => Ok(()),
-        Sabotage::ForgetsDevices => ply.devices().iter().filter(|it| !it.is_this).try_for_each(|it| ply.forget(it.id)),
+        Sabotage::ForgetsDevices => {
+            ply.devices().iter().filter(|it| !it.is_this).try_for_each(|it| ply.forget(it.id))
+        }
         Sabotage::DropsConflicts => Ok(conflicts.for_each(|path| _ = ply.root().unlink(path.as_ref()))),
         Sabotage::MixesBlocks => Ok(conflicts.for_each(|path| {
-            let file = ply.root().lookup(path.as_ref()).and_then(|it| it.node.open(plyfs_core::Access::Write));
+            let file =
+                ply.root().lookup(path.as_ref()).and_then(|it| it.node.open(plyfs_core::Access::Write));
             let _ = file.and_then(|file| file.write_at(0, b"another's"));
         })),
     }
@@ -242,7 +273,8 @@ type Tree = BTreeMap<String, (String, Option<usize>)>;
 
 fn describe(directory: &dyn Node, path: &str, contents: &Contents, tree: &mut Tree) -> Verdict {
     for entry in directory.list().unwrap() {
-        let (found, path) = (directory.lookup(&entry.name).unwrap(), format!("{path}/{}", entry.name.display()));
+        let (found, path) =
+            (directory.lookup(&entry.name).unwrap(), format!("{path}/{}", entry.name.display()));
         let (attr, note) = (found.attr, found.node.xattr("user.note".as_ref()).ok());
         let mut step = None;
         match attr.kind {
@@ -254,7 +286,10 @@ fn describe(directory: &dyn Node, path: &str, contents: &Contents, tree: &mut Tr
             _ => {}
         }
         let mtime = (attr.kind != Kind::Directory).then_some(attr.mtime);
-        tree.insert(path, (format!("{:?}", (attr.serial, attr.kind, attr.mode, attr.links, mtime, note)), step));
+        tree.insert(
+            path,
+            (format!("{:?}", (attr.serial, attr.kind, attr.mode, attr.links, mtime, note)), step),
+        );
     }
     Ok(())
 }
@@ -280,7 +315,8 @@ fn run(seed: u64, setting: Setting, sabotage: Sabotage) -> Verdict {
 fn devices_come_together_and_lose_nothing() {
     for seed in seeds(12) {
         for setting in [Setting::Server, Setting::Folders, Setting::Lagging] {
-            run(seed, setting, Sabotage::None).unwrap_or_else(|why| panic!("seed {seed}, {setting:?}: {why}"));
+            run(seed, setting, Sabotage::None)
+                .unwrap_or_else(|why| panic!("seed {seed}, {setting:?}: {why}"));
         }
     }
 }

@@ -54,7 +54,8 @@ pub fn spread(replicas: &mut [Replica]) {
         for name in now.iter().filter(|name| known.binary_search(name).is_err()) {
             changes.insert(*name, Some(objects.get(name, WHOLE).unwrap().into()));
         }
-        changes.extend(known.iter().filter(|name| now.binary_search(name).is_err()).map(|name| (*name, None)));
+        changes
+            .extend(known.iter().filter(|name| now.binary_search(name).is_err()).map(|name| (*name, None)));
         *known = now;
         let others = replicas.iter_mut().enumerate().filter(|(index, _)| *index != source);
         others.for_each(|(_, replica)| replica.inbox.extend(changes.clone()));

@@ -53,7 +53,9 @@ impl User {
             let listed = entries.get(dice.random_range(0..entries.len() + 2));
             let name = listed.map_or(pick(dice), |entry| entry.name.to_str().unwrap()).to_owned();
             match plyfs_core::tree::optional(directory.lookup(name.as_ref()))? {
-                Some(found) if found.attr.kind == Kind::Directory && dice.random_ratio(2, 3) => directory = found.node,
+                Some(found) if found.attr.kind == Kind::Directory && dice.random_ratio(2, 3) => {
+                    directory = found.node
+                }
                 found => return Ok((directory, name, found)),
             }
         }
@@ -62,7 +64,10 @@ impl User {
     /// Reads a file, which must be one that somebody has made.
     fn look(node: &dyn Node, contents: &Contents) -> Result<(Vec<u8>, usize)> {
         let content = read(node)?;
-        let step = *contents.made.get(&content).ok_or_else(|| Error::new(Errno::ILSEQ, "a read gave wrong bytes"))?;
+        let step = *contents
+            .made
+            .get(&content)
+            .ok_or_else(|| Error::new(Errno::ILSEQ, "a read gave wrong bytes"))?;
         Ok((content, step))
     }
 
@@ -72,7 +77,13 @@ impl User {
         last.map(|found| Ok(Self::look(&*found.node, contents)?.1)).transpose()
     }
 
-    fn edit(&mut self, node: &dyn Node, is_new: bool, contents: &mut Contents, dice: &mut StdRng) -> Result<()> {
+    fn edit(
+        &mut self,
+        node: &dyn Node,
+        is_new: bool,
+        contents: &mut Contents,
+        dice: &mut StdRng,
+    ) -> Result<()> {
         let old = (!is_new).then(|| Self::look(node, contents)).transpose()?;
         let (mut content, step) = old.map_or((Vec::new(), None), |(content, step)| (content, Some(step)));
         let (file, kind) = (node.open(Access::Write)?, dice.random_range(0..10));
@@ -103,8 +114,15 @@ impl User {
             return match kind {
                 0..6 => directory.create(name, &NewNode::new(Kind::Directory, 0o755)).map(drop),
                 6 => directory.create(name, &NewNode::symlink(pick(dice).as_ref())).map(drop),
-                7 | 8 => self.place(dice)?.2.map_or(Ok(()), |other| directory.link(name, &*other.node).map(drop)),
-                _ => self.edit(&*directory.create(name, &NewNode::new(Kind::File, 0o644))?.node, true, contents, dice),
+                7 | 8 => {
+                    self.place(dice)?.2.map_or(Ok(()), |other| directory.link(name, &*other.node).map(drop))
+                }
+                _ => self.edit(
+                    &*directory.create(name, &NewNode::new(Kind::File, 0o644))?.node,
+                    true,
+                    contents,
+                    dice,
+                ),
             };
         };
         match (kind, found.attr.kind) {
@@ -116,14 +134,24 @@ impl User {
             (3..8, _) => {
                 let (target, new_name, displaced) = self.place(dice)?;
                 let how = if kind == 3 { Rename::Exchange } else { Rename::Replace };
-                let displaced = displaced.filter(|it| how == Rename::Replace && it.attr.serial != found.attr.serial);
+                let displaced =
+                    displaced.filter(|it| how == Rename::Replace && it.attr.serial != found.attr.serial);
                 let gone = Self::at_stake(displaced.as_ref(), contents)?;
-                directory.rename(name, &*target, new_name.as_ref(), how).map(|()| contents.replaced.extend(gone))
+                directory
+                    .rename(name, &*target, new_name.as_ref(), how)
+                    .map(|()| contents.replaced.extend(gone))
             }
-            (8, _) => found.node.set_attr(&SetAttr { mode: Some(dice.random_range(0..0o777)), ..SetAttr::default() }).map(drop),
+            (8, _) => found
+                .node
+                .set_attr(&SetAttr { mode: Some(dice.random_range(0..0o777)), ..SetAttr::default() })
+                .map(drop),
             (9, _) => found.node.set_xattr("user.note".as_ref(), &[dice.random()], SetXattr::Any),
-            (10, Kind::File) => found.node.open(Access::Write).map(|file| self.open = Some((found.node.clone(), file))),
-            (11..14, _) => self.open.clone().map_or(Ok(()), |(node, _)| self.edit(&*node, false, contents, dice)),
+            (10, Kind::File) => {
+                found.node.open(Access::Write).map(|file| self.open = Some((found.node.clone(), file)))
+            }
+            (11..14, _) => {
+                self.open.clone().map_or(Ok(()), |(node, _)| self.edit(&*node, false, contents, dice))
+            }
             (_, Kind::File) => self.edit(&*found.node, false, contents, dice),
             _ => Ok(()),
         }
