@@ -1,5 +1,6 @@
 //! Folding the history into a checkpoint, so that opening a tree costs no more as it ages.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use plyfs_core::Result;
@@ -146,7 +147,8 @@ impl Shared {
                     && !state.waiting.contains_key(&writer)
             }
         };
-        let obsolete: Vec<_> = folds.listed.0.extract_if(.., is_obsolete).collect();
+        let obsolete: BTreeSet<_>;
+        (obsolete, folds.listed.0) = folds.listed.0.iter().copied().partition(is_obsolete);
         state.garbage.extend(obsolete.into_iter().map(label));
         (folds.checkpoint_len, folds.checkpoint_nodes) = (envelope.len(), state.tree.len());
         (folds.folded, folds.commits_len, folds.is_frail, folds.not_before) = (folded, 0, false, 0);

@@ -59,19 +59,22 @@ impl Shared {
             return Ok(());
         }
         if !is_urgent && state.collected.is_some_and(|when| when.elapsed() < state.watch.pause) {
-            return Ok(self.commit_soon(&mut state));
+            self.commit_soon(&mut state);
+            return Ok(());
         }
         state.collected = Some(Instant::now());
         drop(state);
         // A device that registers now must be able to see the commits that have made them dead.
         let has_backlog = self.options.spool.as_ref().is_some_and(|spool| spool.backlog().objects > 0);
         if has_backlog && !is_full || self.vault.store.is_away() {
-            return Ok(self.commit_soon(&mut self.state.lock()));
+            self.commit_soon(&mut self.state.lock());
+            return Ok(());
         }
         let listing = Listing::read(&self.vault, self.area())?;
         let (is_away, mut state) = (self.vault.store.is_away(), self.state.lock());
         if is_away || state.is_surprised_by(&listing, self.writer) {
-            return Ok(self.follow_soon(&mut state));
+            self.follow_soon(&mut state);
+            return Ok(());
         }
         drop(state);
         for batch in spared.chunks(BATCH) {

@@ -122,7 +122,10 @@ impl Shared {
         let chains = self.state.lock().chains.clone();
         match self.store_checkpoint(&mut ledger.folds, history::Checkpoint { chains, records }) {
             // The commit stands without it.
-            Err(error) if when != Checkpoint::Now => Ok(log::warn!("a checkpoint was not written: {error}")),
+            Err(error) if when != Checkpoint::Now => {
+                log::warn!("a checkpoint was not written: {error}");
+                Ok(())
+            }
             stored => stored,
         }
     }

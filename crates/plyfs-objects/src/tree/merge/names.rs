@@ -151,7 +151,9 @@ impl Merge<'_> {
         for directory in directories {
             let entries = self.tree.entries_mut(directory).map(std::mem::take).unwrap_or_default();
             entries.iter().for_each(|(name, &entry)| count(&mut self.tree.inodes, directory, name, entry));
-            self.tree.entries_mut(directory).map(|slot| *slot = entries);
+            if let Some(slot) = self.tree.entries_mut(directory) {
+                *slot = entries;
+            }
         }
         for ((directory, name), rivals) in &self.rival_names {
             rivals.iter().for_each(|&entry| count(&mut self.tree.inodes, *directory, name, entry));

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use plyfs_core::{Errno, Inspect, Kind, Node, Ply};
 use plyfs_objects::store::Reach;
-use plyfs_objects::{Device, Head, Layout, Objects};
+use plyfs_objects::{Device, DeviceInfo, Head, Layout, Objects};
 use plyfs_testkit::seeds;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -253,19 +253,17 @@ impl World {
 }
 
 fn sabotage(ply: &Objects, how: Sabotage) -> plyfs_core::Result<()> {
-    let conflicts = ply.status().conflicts.into_iter().filter(|path| path.components().count() == 1);
-    match how {
-        Sabotage::None => Ok(()),
-        Sabotage::ForgetsDevices => {
-            ply.devices().iter().filter(|it| !it.is_this).try_for_each(|it| ply.forget(it.id))
-        }
-        Sabotage::DropsConflicts => Ok(conflicts.for_each(|path| _ = ply.root().unlink(path.as_ref()))),
-        Sabotage::MixesBlocks => Ok(conflicts.for_each(|path| {
-            let file =
-                ply.root().lookup(path.as_ref()).and_then(|it| it.node.open(plyfs_core::Access::Write));
-            let _ = file.and_then(|file| file.write_at(0, b"another's"));
-        })),
+    for path in ply.status().conflicts.iter().filter(|path| path.components().count() == 1) {
+        let open = || ply.root().lookup(path.as_ref())?.node.open(plyfs_core::Access::Write);
+        // It may be a directory, or its pack may be late.
+        let _ = match how {
+            Sabotage::DropsConflicts => ply.root().unlink(path.as_ref()),
+            Sabotage::MixesBlocks => open().and_then(|file| file.write_at(0, b"another's")),
+            _ => Ok(()),
+        };
     }
+    let forgets = |device: &DeviceInfo| how == Sabotage::ForgetsDevices && !device.is_this;
+    ply.devices().into_iter().filter(forgets).try_for_each(|device| ply.forget(device.id))
 }
 
 /// Each path's attributes, and the step that made its content.

@@ -35,7 +35,10 @@ impl Replica {
 
     /// Takes each change that is on its way with these odds, whatever their order was.
     pub fn receive(&mut self, dice: &mut StdRng, odds: f64) {
-        for (name, change) in self.inbox.extract_if(.., |_, _| dice.random_bool(odds)) {
+        let arrived: BTreeMap<_, _>;
+        (arrived, self.inbox) =
+            std::mem::take(&mut self.inbox).into_iter().partition(|_| dice.random_bool(odds));
+        for (name, change) in arrived {
             match change {
                 Some(object) => self.objects.put(&name, &object, Put::Replace),
                 None => self.objects.delete(&name),
