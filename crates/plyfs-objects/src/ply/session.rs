@@ -134,7 +134,7 @@ impl Shared {
         if has_litter && !has_skipped {
             let has_looked = self
                 .adopt_litter()
-                .or_else(|error| if error.is_outage() { Ok(false) } else { Err(error) })?;
+                .or_else(|error| if error.is(Errno::IO) { Ok(false) } else { Err(error) })?;
             self.state.lock().has_litter = !has_looked;
         }
         self.start_keeper()

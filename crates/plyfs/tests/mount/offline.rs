@@ -135,7 +135,7 @@ fn neither_a_shutdown_nor_a_kill_in_an_outage_drops_what_was_promised() {
 fn a_shutdown_on_a_thin_line_spools_what_is_on_its_way() {
     let mut cloud = Cloud::new();
     cloud.volume.unmount();
-    let line = Line::thin(cloud.server.address(), 256e3);
+    let line = Line::thin(cloud.server.address(), 1.5e6);
     cloud.run(&format!(
         r#"PLYFS_PATIENCE= plyfs mount webdav://{}/v mount --foreground --passphrase-file passphrase 2> thin.log &
         daemon=$!; trap 'kill -9 $daemon 2> /dev/null || true' EXIT
