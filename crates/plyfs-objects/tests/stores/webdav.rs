@@ -35,7 +35,8 @@ fn a_listing_is_whole_while_another_client_renames_its_uploads() {
     let object = noise(0, SIZES[0]);
     (0..40).for_each(|number| writer.put(&name(number), &object, Put::New).unwrap());
     std::thread::scope(|scope| {
-        let puts = scope.spawn(|| (40..140).for_each(|number| writer.put(&name(number), &object, Put::New).unwrap()));
+        let puts = scope
+            .spawn(|| (40..140).for_each(|number| writer.put(&name(number), &object, Put::New).unwrap()));
         while !puts.is_finished() {
             let listed = reader.list().unwrap();
             assert!((0..40).all(|number| listed.contains(&name(number))));

@@ -189,7 +189,10 @@ impl Files {
                 shared.ply.close()?;
                 shared.ply.backlog().map_or(Ok(()), |backlog| {
                     let why = backlog.trouble.unwrap_or_else(|| "the store has not taken them".into());
-                    Err(io::Error::new(io::ErrorKind::NotConnected, format!("changes wait on this device: {why}")))
+                    Err(io::Error::new(
+                        io::ErrorKind::NotConnected,
+                        format!("changes wait on this device: {why}"),
+                    ))
                 })
             }
             Err(shared) => {

@@ -208,9 +208,7 @@ impl Site {
         let name = store.name.as_str();
         self.places().refuse_ejected(store)?;
         let (ply, locked): (Arc<dyn Ply>, _) = match &store.kind {
-            LayerKind::Objects { url } => {
-                (self.trees.connect(self, (name, url), alone)?, None)
-            }
+            LayerKind::Objects { url } => (self.trees.connect(self, (name, url), alone)?, None),
             LayerKind::Folder { path } => {
                 let locked = FolderStore::lock(self, name, path)?;
                 let ply = locked.ply(access)?;

@@ -96,7 +96,7 @@ pub(crate) fn follow(places: &Places, remote: &Remote, record: &Record, stack_ke
     }
     let is_wanted = document.stack.top().stores().len() == 1 && remote.url.local_path().is_none();
     let stamp = stamp_of(record);
-    if !Copy::read(&path).is_some_and(|copy| copy.stamp == stamp) {
+    if Copy::read(&path).is_none_or(|copy| copy.stamp != stamp) {
         // First, so that no failure leaves an old passphrase.
         let _ = fs::remove_file(&path).and_then(|()| fs::File::open(shelf.file("."))?.sync_all());
         let Some(copy) = is_wanted.then(|| fetch(remote, stack_key)).flatten() else { return };
