@@ -63,6 +63,7 @@ fn released_object_stores_migrate_with_no_pack_rewritten() {
             packs() {
                 for name in $(objects "$store" | cut -d' ' -f3); do
                     rm -rf trial; mkdir trial; cp -a --parents vault "$store" recovery-key trial; rm "trial/$store/$name"
+                    [ "$store" != ./vault/a ] || rm -r trial/vault/b
                     (cd trial; export XDG_STATE_HOME=$PWD/state XDG_CACHE_HOME=$PWD/cache
                      by recovery-key ls "$volume" && ! by recovery-key export "$volume" out --keep-privileges) &> /dev/null &&
                         cksum "$store/$name" || true
@@ -71,7 +72,7 @@ fn released_object_stores_migrate_with_no_pack_rewritten() {
             before=$(objects "$store"); packs=$(packs); test -n "$packs"
             by passphrase export "$volume" read --keep-privileges; intact read; equal "$(objects "$store")" "$before"
             by passphrase mount "$volume" mnt --allow-other 2> said; healthy; "$PLYFS" unmount mnt
-            grep 'plyfs deniable' said; equal "$(packs)" "$packs"
+            grep 'plyfs deniable' said; equal "$(cut -d' ' -f3 <<< "$packs" | xargs cksum)" "$packs"
             elsewhere by passphrase export "$volume" out --keep-privileges; intact out
             says ' 0 damaged, 0 repaired' by passphrase check "$volume"
             by passphrase mount "$volume" mnt 2> said; "$PLYFS" unmount mnt; test ! -s said
