@@ -66,11 +66,13 @@ impl Locks {
 
     /// Locks the object stores for a writer, if a key has vouched for the stack.
     pub(crate) fn take_objects(&self, stack: &Stack) -> Result<()> {
-        let Some(stack_key) = self.places.remotes.stack_key.get().filter(|_| self.access == Access::Write) else {
+        let Some(stack_key) = self.places.remotes.stack_key.get().filter(|_| self.access == Access::Write)
+        else {
             return Ok(());
         };
         let urls = stack.urls().map(|(name, url)| self.places.url_of(name, url));
-        let (urls, mut writing): (BTreeMap<_, _>, _) = (urls.map(|url| (url.to_string(), url)).collect(), self.writing.lock());
+        let (urls, mut writing): (BTreeMap<_, _>, _) =
+            (urls.map(|url| (url.to_string(), url)).collect(), self.writing.lock());
         writing.retain(|name, _| urls.contains_key(name));
         for (name, url) in urls {
             if let Entry::Vacant(entry) = writing.entry(name) {

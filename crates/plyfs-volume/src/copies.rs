@@ -201,7 +201,8 @@ impl Versions {
                     return refuse("has another stack", hint);
                 }
                 Source::Record(_) if disputed.is_none() => {
-                    let hint = "add `--conflicts keep` or `drop`; the stack that `plyfs check --json` shows stays";
+                    let hint =
+                        "add `--conflicts keep` or `drop`; the stack that `plyfs check --json` shows stays";
                     return refuse("has another stack", hint);
                 }
                 Source::Record(_) => {}

@@ -128,7 +128,9 @@ impl NewVolume {
                 .try_for_each(|((name, _), store)| site.mark(name)?.put(store))?;
         }
         let is_deniable = self.document.is_deniable(places);
-        self.remotes.iter().try_for_each(|remote| remote.create_tree(stack.layout(&remote.name, is_deniable)))?;
+        self.remotes
+            .iter()
+            .try_for_each(|remote| remote.create_tree(stack.layout(&remote.name, is_deniable)))?;
         (site.tower(vec![self.key.clone()], vec![self.key.fingerprint()]).create(&stack.top().name))
             .and_then(|()| site.trees.close(|_| None))
             .map_err(|error| site.explain("make", &error))?;

@@ -70,11 +70,29 @@ impl Assembly {
         Ok(Device { is_counted: false, ..device })
     }
 
+    /// Fails if another device has the volume's only store mounted. It would go on writing to that store alone.
+    pub(crate) fn refuse_other_writers(&self) -> Result<()> {
+        let stack = self.stack();
+        if !stack.has_objects() || stack.top().stores().len() > 1 {
+            return Ok(());
+        }
+        let is_writing = |device: &Device| device.is_mounted && device.is_counted && !device.is_this;
+        let Some(Device { id, name, .. }) = self.devices()?.into_iter().find(is_writing) else {
+            return Ok(());
+        };
+        Err(Error::new(
+            ErrorKind::InUse { process: None },
+            format!("the volume is mounted on {name} ({id}), whose changes would not reach the new store"),
+            "unmount it there; if that device is gone, run `plyfs device forget`",
+        ))
+    }
+
     fn trees_in_use(&self) -> Result<Vec<(Url, Arc<Objects>)>> {
         let (stack, site, lagging) = (self.stack(), &self.site, self.lagging());
         stack.need_devices()?;
         let tree = |(name, url)| Some((site.places().url_of(name, url), site.trees.get(name)?));
-        let trees: Vec<_> = stack.urls().filter(|(name, _)| !lagging.contains_key(*name)).filter_map(tree).collect();
+        let trees: Vec<_> =
+            stack.urls().filter(|(name, _)| !lagging.contains_key(*name)).filter_map(tree).collect();
         if trees.is_empty() {
             let message = "none of the volume's object stores is in use";
             return Err(Error::new(ErrorKind::TooFewStores, message, "`plyfs status` says why"));
@@ -103,7 +121,10 @@ fn meant(devices: BTreeMap<u64, Device>, word: &str) -> Result<(u64, Device)> {
     let mut found: Vec<_> = devices.into_iter().filter(is_meant).collect();
     match found.len() {
         1 => Ok(found.remove(0)),
-        0 => Err(Error::refused(format!("the volume has no device `{word}`"), "`plyfs device list` shows them")),
+        0 => Err(Error::refused(
+            format!("the volume has no device `{word}`"),
+            "`plyfs device list` shows them",
+        )),
         several => {
             let ids: Vec<_> = found.iter().map(|(_, device)| &*device.id).collect();
             let hint = format!("give one of their ids: {}", ids.join(", "));

@@ -34,7 +34,8 @@ impl Editions {
             places.watch(&document.stack);
             let folders = places.keepers(&document).into_iter().filter(|folder| !places.is_home(folder));
             let remotes = if ask_remotes { places.remote_keepers(&document) } else { Vec::new() };
-            let versions = remotes.iter().filter_map(|(remote, record)| Some(record.as_ref()?.versions(&remote.url)));
+            let versions =
+                remotes.iter().filter_map(|(remote, record)| Some(record.as_ref()?.versions(&remote.url)));
             conflicts.extend(versions.filter(|versions| !versions.copies.is_empty()));
             let records = remotes.into_iter().filter_map(|(_, record)| Some((record?.document, true)));
             for (copy, counts) in

@@ -100,6 +100,7 @@ impl Assembly {
     }
 
     fn add(&self, beside: &str, new: &Path) -> Result<String> {
+        self.refuse_other_writers()?;
         let old = self.stack();
         let name = old.fresh_name("store");
         let stack = old.with_copy(beside, &name, new)?;

@@ -38,8 +38,15 @@ pub(crate) fn follow(pointer: &Pointer) -> Option<(Key, Key, &str)> {
 }
 
 impl Remote {
-    pub(crate) fn new(name: &str, url: &Url, store: Arc<dyn Store>, stack_key: &Key, listed: &Listings) -> Self {
-        let (notes, key) = (Notes::new(name, url, &store, stack_key, listed), Self::tree_key(name, stack_key));
+    pub(crate) fn new(
+        name: &str,
+        url: &Url,
+        store: Arc<dyn Store>,
+        stack_key: &Key,
+        listed: &Listings,
+    ) -> Self {
+        let (notes, key) =
+            (Notes::new(name, url, &store, stack_key, listed), Self::tree_key(name, stack_key));
         Self { name: name.into(), url: url.clone(), store, key, stack_key: stack_key.clone(), notes }
     }
 
@@ -76,7 +83,9 @@ impl Remote {
     /// The record, which is looked for everywhere if it does not know `pointer`.
     pub(crate) fn read_for(&self, pointer: &Pointer) -> Result<Option<Record>> {
         match self.read()? {
-            Some(record) if record.pointers.iter().all(|(_, known)| !known.is_for(pointer)) => self.read_everywhere(),
+            Some(record) if record.pointers.iter().all(|(_, known)| !known.is_for(pointer)) => {
+                self.read_everywhere()
+            }
             record => Ok(record),
         }
     }
@@ -100,7 +109,8 @@ impl Remote {
     }
 
     pub(crate) fn create_tree(&self, layout: Layout) -> Result<()> {
-        Objects::create(self.store.clone(), &self.key, layout).map_err(|error| self.failed("write to", &error))
+        Objects::create(self.store.clone(), &self.key, layout)
+            .map_err(|error| self.failed("write to", &error))
     }
 
     /// Makes `record` the only one in the store. If a stored one says the same, it only deletes the others.

@@ -146,7 +146,11 @@ impl Stack {
     /// With the store `name` at another path or URL.
     pub(crate) fn with_address(&self, name: &str, address: &Path) -> Result<Self> {
         let mut plies = self.table.clone();
-        plies.insert(name.into(), with_cipher(store_table(address)?, self.objects_cipher(name).unwrap_or(Cipher::standard())).into());
+        plies.insert(
+            name.into(),
+            with_cipher(store_table(address)?, self.objects_cipher(name).unwrap_or(Cipher::standard()))
+                .into(),
+        );
         checked(&plies)
     }
 

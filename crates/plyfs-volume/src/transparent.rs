@@ -18,7 +18,8 @@ impl Stack {
             let ply = self.table[&name].as_table_mut().expect("a ply is a table");
             ply.insert("transparent".into(), true.into());
         }
-        let stack = Self::read(&Fields::root(&self.table)).expect("a stack with a keyring may be transparent");
+        let stack =
+            Self::read(&Fields::root(&self.table)).expect("a stack with a keyring may be transparent");
         Ok(stack.with_deniable(self.deniable))
     }
 

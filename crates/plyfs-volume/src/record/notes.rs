@@ -113,7 +113,8 @@ impl Notes {
             notes = self.fetch(&listed)?;
             let is_enough = has_record(&notes) && !everywhere;
             // A kill or a merge may have left the record of format 1, with its old slots.
-            let flat = if is_enough { vec![self.first, self.first.twin()] } else { self.list_own(Area::Flat)? };
+            let flat =
+                if is_enough { vec![self.first, self.first.twin()] } else { self.list_own(Area::Flat)? };
             notes.extend(self.fetch(&flat)?);
             listed.extend(flat.into_iter().filter(|_| !is_enough));
             // A listing that ran while one record replaced another may show the old one, or neither.
@@ -132,7 +133,8 @@ impl Notes {
 
     /// Stores both copies of a new record. They are flat in a store that has no log area.
     pub(crate) fn put(&self, area: Area, body: &[u8]) -> Result<Place> {
-        let number = self.first.number >> RANDOM_BITS << RANDOM_BITS | rand::random::<u64>() >> (64 - RANDOM_BITS);
+        let number =
+            self.first.number >> RANDOM_BITS << RANDOM_BITS | rand::random::<u64>() >> (64 - RANDOM_BITS);
         let put = |number| self.vault(area).put_note(number, body, Put::New);
         match put(number) {
             Err(error) if area == Area::Log && error.is(Errno::OPNOTSUPP) => self.put(Area::Flat, body),

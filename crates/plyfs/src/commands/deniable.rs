@@ -11,7 +11,8 @@ use crate::secrets::SecretArgs;
 
 const MEANING: &str =
     "it leaves nothing on the local disk, so it does not work offline, and does not notice a rollback";
-const KEPT: &str = "each device remembers its state, and keeps an encrypted cache and spool of a remote store";
+const KEPT: &str =
+    "each device remembers its state, and keeps an encrypted cache and spool of a remote store";
 
 #[derive(clap::Args)]
 pub struct Deniable {
@@ -59,8 +60,11 @@ impl Deniable {
 
 /// The kind of a volume, `why` it is deniable, what that means, and the command that changes it.
 pub fn describe(is_deniable: bool, why: &str, volume: &Path) -> String {
-    let (kind, other) =
-        if is_deniable { (format!("deniable{why}: {MEANING}"), "off") } else { (format!("not deniable: {KEPT}"), "on") };
+    let (kind, other) = if is_deniable {
+        (format!("deniable{why}: {MEANING}"), "off")
+    } else {
+        (format!("not deniable: {KEPT}"), "on")
+    };
     format!("{kind}; `plyfs deniable {} {other}` changes that", quoted(volume))
 }
 
@@ -94,7 +98,8 @@ fn tell_outcome(is_deniable: bool, logs: &[impl std::fmt::Display]) {
     note(format!("the volume is deniable: {MEANING}"));
     note("each other device removes what it has kept when it next uses the volume");
     for url in logs {
-        let shown = "which show that the store is in use; a volume that has its commits there keeps them there";
+        let shown =
+            "which show that the store is in use; a volume that has its commits there keeps them there";
         tell("warning", &format!("{url} has objects under log/, {shown}"));
     }
 }

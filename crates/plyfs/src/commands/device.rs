@@ -61,8 +61,11 @@ impl Target {
         if let Some(mounted) = mounts::clear_dead(&self.volume)? {
             return by_daemon(&mounted, forget);
         }
-        let (access, sharing) =
-            if forget.is_some() { (Access::Write, Sharing::Alone) } else { (Access::Read, Sharing::WithReaders) };
+        let (access, sharing) = if forget.is_some() {
+            (Access::Write, Sharing::Alone)
+        } else {
+            (Access::Read, Sharing::WithReaders)
+        };
         match Opening::try_begin(&self.volume, &self.secret, access, sharing)? {
             Ok(opening) => {
                 opening.volume.stack().need_devices()?;
@@ -91,8 +94,11 @@ fn by_daemon(mounted: &Mounted, forget: Option<String>) -> Result<Vec<DeviceRepo
 fn lines(devices: &[DeviceReport]) -> String {
     let width = devices.iter().map(|device| escape(&device.name).chars().count()).max().unwrap_or(0);
     let line = |device: &DeviceReport| {
-        let states =
-            [(device.this_device, "this device"), (device.mounted, "mounted"), (!device.counted, "not counted")];
+        let states = [
+            (device.this_device, "this device"),
+            (device.mounted, "mounted"),
+            (!device.counted, "not counted"),
+        ];
         let states: Vec<_> = states.into_iter().filter_map(|(holds, state)| holds.then_some(state)).collect();
         let (name, seen) = (escape(&device.name), date(device.last_seen));
         format!("{}  {name:width$}  {seen}  {}", device.id, states.join(", ")).trim_end().to_owned() + "\n"

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use plyfs_plies::folder::is_sequential;
 use plyfs_plies::group::MEMBERS_MAX;
-use plyfs_volume::{CIPHERS, Cipher, Deniability, Exposure, LayerKind, NewVolume, Spread, Stack, Url, parse_url};
+use plyfs_volume::{
+    CIPHERS, Cipher, Deniability, Exposure, LayerKind, NewVolume, Spread, Stack, Url, parse_url,
+};
 
 use crate::failure::{Failure, Result, USAGE};
 use crate::folders::Made;
@@ -104,7 +106,8 @@ impl Init {
                 return Err(Failure::usage(message, "leave out --engine"));
             }
             if self.deniable {
-                let message = "a folder that the kernel encrypts is on the local disk, so it cannot be deniable";
+                let message =
+                    "a folder that the kernel encrypts is on the local disk, so it cannot be deniable";
                 return Err(Failure::usage(message, "leave out --deniable, or --engine"));
             }
             if shaped
@@ -169,7 +172,9 @@ impl Init {
             (Some(file), _) => Stack::from_file(file)?,
             (_, Some((spread, folders))) => Stack::spread(self.cipher, spread, folders)
                 .map_err(|error| Failure { status: USAGE, ..error.into() })?,
-            _ => url.map_or_else(|| Stack::encrypted(self.cipher), |url| Stack::objects_with(self.cipher, url)),
+            _ => {
+                url.map_or_else(|| Stack::encrypted(self.cipher), |url| Stack::objects_with(self.cipher, url))
+            }
         };
         if !matches!(stack.top().kind, LayerKind::Encrypt { .. })
             && self.stack.is_none()

@@ -6,8 +6,10 @@ use crate::scene::Scene;
 
 /// Whether each device is this one, mounted and counted.
 fn states(scene: &Scene, volume: &str) -> Vec<[bool; 3]> {
-    let report: Value = serde_json::from_str(&scene.run(&format!("device list {volume} --json")).ok().out).unwrap();
-    let state = |device: &Value| ["this_device", "mounted", "counted"].map(|field| device[field].as_bool().unwrap());
+    let report: Value =
+        serde_json::from_str(&scene.run(&format!("device list {volume} --json")).ok().out).unwrap();
+    let state =
+        |device: &Value| ["this_device", "mounted", "counted"].map(|field| device[field].as_bool().unwrap());
     let mut states: Vec<_> = report["devices"].as_array().unwrap().iter().map(state).collect();
     states.sort();
     states
@@ -19,7 +21,9 @@ const OTHER: &str = r#"other=$(ply device list packed:store | grep -v 'this devi
 fn a_device_is_listed_and_forgotten_mounted_or_not() {
     const URL: &str = "packed:store --passphrase-file pw";
     for forget in ["ply device forget packed:store", r#""$PLYFS" device forget mnt"#] {
-        for is_mounted in [true, false].into_iter().filter(|&is_mounted| is_mounted || forget.starts_with("ply")) {
+        for is_mounted in
+            [true, false].into_iter().filter(|&is_mounted| is_mounted || forget.starts_with("ply"))
+        {
             let scene = Scene::empty();
             scene.script("make_at packed:store; elsewhere ply import packed:store in");
             if is_mounted {
@@ -50,4 +54,15 @@ fn what_cannot_be_forgotten_says_why() {
         fails read-only "$PLYFS" device forget mnt "$other"; "$PLYFS" unmount mnt
         make_volume; fails 'no object store' "$PLYFS" device list vault"#
     ));
+}
+
+#[test]
+fn no_store_is_added_while_another_device_writes() {
+    Scene::empty().script(
+        r#"make_at packed:store; elsewhere ply mount packed:store mnt
+        fails 'would not reach the new store' ply store add packed:store packed:more
+        fails 'would not reach the new store' ply store replace packed:store packed:store packed:more
+        both 'echo late > late'; "$PLYFS" unmount mnt
+        ply store replace packed:store packed:store packed:more; whole packed:more"#,
+    );
 }

@@ -47,7 +47,9 @@ pub fn work_together(volume: &mut Volume, url: &str) {
         there plyfs unmount second"#
     ));
     volume.remount();
-    volume.inside("cmp moved ../small; equal $(sort both* | tr -d '\\n') onetwo; equal $(cat held) later; rmdir folder");
+    volume.inside(
+        "cmp moved ../small; equal $(sort both* | tr -d '\\n') onetwo; equal $(cat held) later; rmdir folder",
+    );
     volume.unmount();
     volume.outside(r#"plyfs check "$STORE" --passphrase-file passphrase"#);
 }

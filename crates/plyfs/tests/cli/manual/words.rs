@@ -58,7 +58,9 @@ impl Help {
     fn is_wrong(&self, code: &str, owns_lone_flags: bool) -> bool {
         match code.split_once(' ').unwrap_or((code, "")) {
             // The formats have labels such as `plyfs pin 1`.
-            ("plyfs", rest) => !rest.split(' ').take(2).any(|word| word == "1") && !self.takes(rest),
+            ("plyfs", rest) => {
+                !rest.split(' ').take(2).any(|word| ["1", "2"].contains(&word)) && !self.takes(rest)
+            }
             (first, _) if self.commands.contains_key(first) => !self.takes(code),
             (first, _) => owns_lone_flags && first.starts_with("--") && !self.takes(code),
         }
