@@ -217,7 +217,7 @@ impl Chains {
                 && chain.why_dismissed() < Some(why)
             {
                 chain.dismissal = Some(Dismissal { why, writer, mark, time: header.time });
-                chain.detail.take_if(|_| why == Dismiss::Gone);
+                chain.detail.take_if(|_| why >= Dismiss::Silent);
             }
         }
     }

@@ -40,6 +40,8 @@ pub enum Dismiss {
     Replaced,
     /// By the user.
     Forgotten,
+    /// Like the next, but its device may still return with a spool.
+    Silent,
     /// It is over, so whatever it has stored and not committed can go.
     Gone,
 }

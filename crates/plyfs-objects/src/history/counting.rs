@@ -48,7 +48,12 @@ impl Chain {
 
     /// Whether it will store nothing more.
     pub fn is_over(&self) -> bool {
-        self.end != End::Open || self.why_dismissed() == Some(Dismiss::Gone)
+        self.end != End::Open || self.why_dismissed() >= Some(Dismiss::Silent)
+    }
+
+    /// Whether more of its commits may arrive, however late.
+    pub fn may_go_on(&self) -> bool {
+        self.end == End::Open && self.why_dismissed() != Some(Dismiss::Gone)
     }
 }
 

@@ -98,6 +98,7 @@ pub struct Fetcher<'a> {
     /// The writer that fetches, whose own objects are passed over.
     own: Option<u64>,
     threads: usize,
+    salvages: bool,
     news: News,
     /// Those that have been read and not applied.
     commits: BTreeMap<(u64, u32), Commit>,
@@ -108,7 +109,7 @@ pub struct Fetcher<'a> {
 impl<'a> Fetcher<'a> {
     pub fn new(vault: &'a Vault, area: Area, listing: &'a Listing, threads: usize) -> Self {
         let (news, commits, unread) = Default::default();
-        Self { vault, area, listing, own: None, threads, news, commits, unread }
+        Self { vault, area, listing, own: None, threads, salvages: false, news, commits, unread }
     }
 
     /// What has come since `chains`. A checkpoint is read only if the commits do not lead as far.
@@ -122,6 +123,7 @@ impl<'a> Fetcher<'a> {
     /// All of it. With `salvage` it goes on past what is lost. That says whether objects of a device's chains can
     /// be late, as they can where a sync client carries them.
     pub fn all(mut self, salvage: Option<&dyn Fn(u64) -> bool>) -> Result<News> {
+        self.salvages = salvage.is_some();
         self.follow_all()?;
         while let Some(may_be_late) = salvage
             && self.news.chains.clock() > 0
@@ -243,8 +245,7 @@ impl<'a> Fetcher<'a> {
                 continue;
             }
             // What was kept of a chain has been dropped if it was taken to be over.
-            let is_forced =
-                self.news.has_skipped || self.news.chains.get(writer).is_some_and(|it| it.is_over());
+            let is_forced = self.salvages || self.news.chains.get(writer).is_some_and(|it| !it.may_go_on());
             self.news.chains.extend(place, hash, &header, !records.is_empty());
             self.news.carried.insert(writer, header.carried.take());
             self.news.steps.extend((!records.is_empty()).then_some(Step::Commit {

@@ -85,7 +85,7 @@ fn find_in(vault: &Vault, layout: Layout, mut listing: Listing, wanted: Wanted<'
     };
     for _ in 0..ATTEMPTS {
         let mut news = fetch(&listing, None)?;
-        if !news.waiting.is_empty() || judge(&news).is_err() {
+        if !news.waiting.is_empty() || judge(&news).is_err() || wanted.salvager.is_some() {
             let earlier = std::mem::replace(&mut listing, Listing::read(vault, layout.area)?);
             // Commits that only join the end of a chain explain nothing.
             if !earlier.0.is_subset(&listing.0) || earlier.checkpoints() != listing.checkpoints() {

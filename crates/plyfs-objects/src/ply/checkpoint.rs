@@ -44,6 +44,8 @@ pub struct Folds {
     pub checkpoint_nodes: usize,
     /// Whether the store is in a state that only a new checkpoint mends.
     pub is_frail: bool,
+    /// What was listed once and is gone, though no checkpoint can have replaced it.
+    vanished: BTreeSet<Entry>,
     /// Since when listings have lacked a part of the history.
     lacks_since: Option<Instant>,
     /// The clock before which none is due.
@@ -101,18 +103,40 @@ impl Folds {
 impl Shared {
     /// Has the history written again if a listing lacks some of it, up to this writer's commit `number`.
     pub(super) fn notice_loss(&self, folds: &mut Folds, listing: &Listing, state: &State, number: u32) {
-        let own = (self.writer, number);
-        let may_fold = |other @ (writer, _): (u64, u32)| match writer == self.writer {
-            true => other >= own,
-            false => !state.chains.covers(other.0, other.1) || state.chains.may_have_seen(writer, own),
-        };
-        let has_own = listing.has(own, 0) || listing.checkpoints().into_iter().any(may_fold);
-        // Photo services list what is new only after a while.
         let reach = self.vault.store.reach();
-        let lacks = reach != Reach::Objects && !(has_own && listing.has_sound_checkpoint());
+        // Photo services list what is new only after a while.
+        if reach == Reach::Objects
+            || self.vault.store.is_away()
+            || folds.folded.of(self.writer) > Some(number)
+        {
+            return;
+        }
+        let (checkpoints, Folds { listed, folded, vanished, .. }) = (listing.checkpoints(), &mut *folds);
+        let may_fold = |(writer, last): (u64, u32), entry: &Entry| match () {
+            () if writer == entry.writer => last >= entry.number,
+            () if folded.covers(writer, last) => folded.covers(entry.writer, entry.number),
+            () => {
+                !state.chains.covers(writer, last)
+                    || state.chains.may_have_seen(writer, (entry.writer, entry.number))
+            }
+        };
+        let was_needed = |entry: &Entry| match entry.writer == self.writer {
+            true => entry.number <= number,
+            false => state.chains.covers(entry.writer, entry.number),
+        };
+        vanished.extend(listed.fronts().filter(|entry| !listing.0.contains(entry) && was_needed(entry)));
+        vanished
+            .retain(|entry| !listing.0.contains(entry) && !checkpoints.iter().any(|&it| may_fold(it, entry)));
+        let lacks = !vanished.is_empty() || !listing.has_sound_checkpoint();
         folds.lacks_since = lacks.then(|| folds.lacks_since.unwrap_or_else(Instant::now));
         let may_be_late = reach == Reach::Local && self.options.background;
-        folds.is_frail |= folds.lacks_since.is_some_and(|since| !may_be_late || since.elapsed() > IN_TRANSIT);
+        let is_lost = folds.lacks_since.is_some_and(|since| !may_be_late || since.elapsed() > IN_TRANSIT);
+        if is_lost && !std::mem::replace(&mut folds.is_frail, true) && !folds.vanished.is_empty() {
+            log::error!(
+                "the store has lost recent commits, as after a restore from a backup; they are stored again, and \
+                 `plyfs check` shows the files whose content is lost"
+            );
+        }
     }
 
     /// It must be of the state that this writer's last commit has left.
@@ -124,9 +148,8 @@ impl Shared {
         for copy in 1..=2 {
             let mut parts = Vec::new();
             let stored = envelope.store(copy, |entry, body| {
-                folds.listed.0.insert(entry);
                 parts.extend((entry.part > 0).then_some(entry));
-                self.vault.put(label(entry), body, Put::Replace)
+                self.vault.put(label(entry), body, Put::Replace).map(|()| _ = folds.listed.0.insert(entry))
             });
             // After any other failure the copy may be whole, and another writer may rely on it.
             if super::full::is_full(&stored) {
@@ -147,6 +170,7 @@ impl Shared {
                     && !state.waiting.contains_key(&writer)
             }
         };
+        folds.vanished.clear();
         let obsolete: BTreeSet<_>;
         (obsolete, folds.listed.0) = folds.listed.0.iter().copied().partition(is_obsolete);
         state.garbage.extend(obsolete.into_iter().map(label));

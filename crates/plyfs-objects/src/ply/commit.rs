@@ -76,7 +76,7 @@ impl Shared {
         if scope == Scope::All {
             state.due = None;
             self.dispatch_all(&mut state);
-        } else if self.holds_room && state.tree.has_unsent_replacement() {
+        } else if self.keeps_accepted() && state.tree.has_unsent_replacement() {
             return Err(Error::new(
                 Errno::NOSPC,
                 "the store has no room for a file that has replaced another",

@@ -12,10 +12,13 @@ use plyfs_core::{Errno, Error, Result};
 use super::{Shared, State};
 use crate::pack::{PIECE, compress};
 use crate::store::Reach;
-use crate::tree::{DRAFT, Id, Placed, Tree, ids, pieces};
+use crate::tree::{DRAFT, Id, Placed, Stage, Tree, ids, pieces};
 
 /// In a folder, which a sync client may carry to devices that nobody knows of, a file up to this is always copied.
 const SMALL: u64 = 256 << 10;
+/// In an outage, a file up to this is copied also if this writer has made its version. A larger one may be a database
+/// or a download, which a short outage should not hold up.
+const MOST_OWN: u64 = 8 << 20;
 
 impl Shared {
     fn must_copy_up(&self, state: &State, id: Id, is_away: bool) -> bool {
@@ -57,23 +60,31 @@ impl Shared {
 
     /// To be called before a change that keeps the bytes outside `replaced`. The caller holds the gate.
     pub(super) fn copy_up(self: &Arc<Self>, id: Id, replaced: Range<u64>) -> Result<()> {
-        if !self.state.lock().tree.is_foreign(id, self.writer) {
-            return Ok(());
-        }
-        let (is_away, state) = (self.vault.store.is_away(), self.state.lock());
-        if !self.must_copy_up(&state, id, is_away) {
+        let (is_away, mut state) = (self.vault.store.is_away(), self.state.lock());
+        let is_foreign = state.tree.is_foreign(id, self.writer);
+        let is_first = is_away && state.copied.insert(id);
+        if !(is_first || is_foreign && self.must_copy_up(&state, id, is_away)) {
             return Ok(());
         }
         let (own, extents) = (ids::packs_of(self.writer), state.tree.get(id)?.extents()?);
+        let takes_own = is_first && extents.room <= MOST_OWN;
+        let is_exposed = |(_, extent): &Placed| match own.contains(&extent.pack) {
+            true => {
+                takes_own
+                    && state.tree.packs.get(&extent.pack).is_some_and(|pack| pack.stage != Stage::Unsent)
+            }
+            false => extent.pack < DRAFT && (is_foreign || takes_own),
+        };
         let extents = extents.slice(0..replaced.start).chain(extents.slice(replaced.end..u64::MAX));
-        let others: Vec<_> = extents.filter(|(_, it)| it.pack < DRAFT && !own.contains(&it.pack)).collect();
+        let others: Vec<_> = extents.filter(is_exposed).collect();
         drop(state);
         let mut buffer = Vec::with_capacity(PIECE);
         for old @ (offset, extent) in others.into_iter().flat_map(|placed| pieces(placed, PIECE as u32)) {
             buffer.resize(extent.len as usize, 0);
             match self.read_extent(extent, &mut buffer) {
                 // Corrupt bytes lose nothing by staying where they are, whereas a missing pack may be on its way.
-                Err(error) if error.is_damage() && !self.is_missing(extent)? => continue,
+                Err(error) if is_foreign && error.is_damage() && !self.is_missing(extent)? => continue,
+                Err(_) if !is_foreign => return Ok(()),
                 Err(error) if is_away => {
                     let why = "while the store is away, a part of a file can be changed only if all of it is cached";
                     return Err(Error::new(Errno::IO, format!("{why}: {error}")));

@@ -214,9 +214,8 @@ impl File for ObjectFile {
         }
     }
 
-    /// A store that holds room drops nothing.
     fn needs_flush(&self) -> bool {
-        !self.shared().holds_room
+        !self.shared().keeps_accepted()
     }
 
     fn sync(&self, _: bool) -> Result<()> {

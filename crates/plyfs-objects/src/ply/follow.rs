@@ -72,7 +72,7 @@ fn merge(
         }
     });
     let may_go_on =
-        |writer| own.is_none_or(|own| own.0 != writer) && chains.get(writer).is_some_and(|it| !it.is_over());
+        |writer| own.is_none_or(|own| own.0 != writer) && chains.get(writer).is_some_and(|it| it.may_go_on());
     merge.keep_bases(may_go_on);
     (merged, merge.finish(chains.clock()))
 }
@@ -148,6 +148,7 @@ impl Shared {
         // Nobody has kept packs for a writer that did not count, so it must see what has happened since.
         if followed.is_ok() && self.is_uncounted() {
             self.ledger.lock().is_owed = true;
+            self.state.lock().tree.forget_bases();
             followed = self.sync(Asker::Names).and_then(|()| self.catch_up(&mut busy));
         }
         let watch = &mut self.state.lock().watch;
@@ -177,7 +178,9 @@ impl Shared {
         let (start, number) = (Instant::now(), self.state.lock().chains.number(self.writer).unwrap_or(0));
         let listing = Listing::read(&self.vault, self.area())?;
         *busy += start.elapsed();
-        let mut state = self.state.lock();
+        self.check_recognised(&listing)?;
+        let (is_away, mut state) = (self.vault.store.is_away(), self.state.lock());
+        state.copied.retain(|_| is_away);
         let has_news = listing.fronts().any(|entry| !state.chains.covers(entry.writer, entry.number));
         let (chains, has_repairs) = (has_news.then(|| state.chains.clone()), state.tree.has_changes());
         if !has_news {
@@ -192,6 +195,14 @@ impl Shared {
             Some(news) if !self.is_writer() => self.apply(news, busy),
             _ if !self.is_writer() => Ok(()),
             news => self.catch_up_writer(news, (listing, number), busy),
+        }
+    }
+
+    /// A server may come back without its disk. A spool then keeps the changes until the disk is back.
+    fn check_recognised(&self, listing: &Listing) -> Result<()> {
+        match self.options.spool.as_ref().filter(|_| listing.checkpoints().is_empty()) {
+            Some(spool) if !history::exists(&self.vault)? => Err(spool.distrust_store()),
+            _ => Ok(()),
         }
     }
 

@@ -21,7 +21,7 @@ const WARY_WRITES: u32 = 16;
 /// Who waits for a sync, and so what becomes of content that the store has no room for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Asker {
-    /// A file's writer, who is told. That file's unsent content is dropped, unless the store had set room aside.
+    /// A file's writer, who is told. That file's unsent content is dropped, unless it can wait.
     Writer(Id),
     /// Someone who needs only the names. It stays in memory.
     Names,
@@ -119,7 +119,7 @@ impl Shared {
         }
         match asker {
             Asker::Names if is_full(&synced) => synced = self.commit(Scope::Sent, Checkpoint::Never),
-            Asker::Writer(id) if is_full(&synced) && self.holds_room => {
+            Asker::Writer(id) if is_full(&synced) && self.keeps_accepted() => {
                 let is_unsent = self.state.lock().tree.is_unsent(id);
                 let committed = self.commit(Scope::Sent, Checkpoint::Never);
                 synced = if is_unsent { synced } else { committed };

@@ -34,7 +34,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use plyfs_core::{Access, Errno, Error, Kind, Node, Ply, Result};
 use plyfs_crypto::Key;
@@ -220,6 +220,8 @@ struct State {
     barred: Option<Error>,
     /// How many more writes go straight through to the store, since it has been full.
     wary: u32,
+    /// The files that have been copied in this outage.
+    copied: HashSet<Id>,
     /// Whether earlier writers may have left objects that nothing needs.
     has_litter: bool,
     is_closed: bool,
@@ -238,6 +240,11 @@ impl State {
 impl Shared {
     fn is_writer(&self) -> bool {
         self.options.access == Access::Write
+    }
+
+    /// Whether what has been accepted can always wait for room, in a folder's rooms or in a spool, and is never dropped.
+    fn keeps_accepted(&self) -> bool {
+        self.holds_room || self.options.spool.is_some()
     }
 
     fn layout(&self) -> Layout {

@@ -248,7 +248,7 @@ impl Node for ObjectNode {
             Some(tree.replacing_len() + tree.get(id).ok()?.extents().ok()?.room)
         };
         let state = self.shared().state.lock();
-        let outgrows_reserve = |len| self.shared().holds_room && len > IN_RESERVE;
+        let outgrows_reserve = |len| self.shared().keeps_accepted() && len > IN_RESERVE;
         let must_send = at_risk(&state).is_some_and(|len| state.wary > 0 || outgrows_reserve(len));
         drop(state);
         if must_send {

@@ -50,6 +50,9 @@ impl Shared {
         let is_own = chain.device == own.id;
         let is_dead = chain.start().and_then(|other| own.sees_alive(other, writer)) == Some(false);
         let is_gone = match chain.end {
+            End::Open if chain.is_silent() && !is_own && !self.is_exclusive() => {
+                return Some(Dismiss::Silent).filter(|&why| Some(why) > chain.why_dismissed());
+            }
             _ if self.is_exclusive() || chain.is_silent() => true,
             // Its first commit is lost, so no user could name its device.
             End::Open if chain.start().is_none() => self.options.salvage,
@@ -67,7 +70,7 @@ impl Shared {
         ledger.dismissals =
             whole.filter_map(|(writer, chain)| Some((writer, self.verdict(writer, chain)?))).collect();
         let is_untidy = |&(writer, why): &(u64, Dismiss)| {
-            why == Dismiss::Gone && state.chains.get(writer).is_some_and(|chain| chain.end != End::Clean)
+            why >= Dismiss::Silent && state.chains.get(writer).is_some_and(|chain| chain.end != End::Clean)
         };
         let has_litter = ledger.dismissals.iter().any(is_untidy);
         drop(state);

@@ -67,6 +67,7 @@ impl State {
             trouble: None,
             barred: None,
             wary: 0,
+            copied: Default::default(),
             has_litter: false,
             is_closed: false,
             beacon: None,

@@ -11,5 +11,6 @@ mod rig;
 mod room;
 mod small_writes;
 mod space;
+mod spooled;
 mod stress;
 mod writers;

@@ -86,6 +86,8 @@ struct State {
     hurried: Option<Instant>,
     /// Whether the store has shown, since it last failed, that it holds the tree.
     is_recognised: bool,
+    /// Whether it has been seen not to hold the tree, so that no call goes straight to it.
+    is_distrusted: bool,
     /// Whether a commit has given up waiting for its turn.
     is_behind: bool,
     /// Whether the store has had no room even for a commit, and none of the reserve has been given up since.
@@ -175,6 +177,13 @@ impl Spool {
         let outcome = work();
         self.0.state.lock().taking_all -= 1;
         outcome
+    }
+
+    /// Sends nothing more until the store shows that it holds the tree. Returns why.
+    pub(crate) fn distrust_store(&self) -> Error {
+        let mut state = self.0.state.lock();
+        (state.is_recognised, state.is_distrusted) = (false, true);
+        send::unrecognised()
     }
 
     /// Says that the next commit, which has this name, changes no file.

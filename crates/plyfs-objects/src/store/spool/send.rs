@@ -21,6 +21,10 @@ const SOON: Duration = Duration::from_secs(1);
 /// A store that refuses may do so only after a whole upload.
 const LATER: Duration = Duration::from_secs(30);
 
+pub(super) fn unrecognised() -> Error {
+    Error::new(Errno::IO, "the store answers, but does not hold this volume")
+}
+
 impl State {
     pub(super) fn note_failure(&mut self, error: &Error) {
         self.is_recognised = false;
@@ -91,12 +95,12 @@ impl Shared {
         for root in self.roles.roots() {
             if optional(self.store.get(&root, 0..1))?.is_some() {
                 let mut state = self.state.lock();
-                state.is_recognised = true;
+                (state.is_recognised, state.is_distrusted) = (true, false);
                 state.trouble = state.trouble.take().filter(|error| error.is(Errno::NOSPC));
                 return Ok(());
             }
         }
-        Err(Error::new(Errno::IO, "the store answers, but does not hold this volume"))
+        Err(unrecognised())
     }
 
     fn send_together(&self, batch: &[Entry]) -> Result<()> {

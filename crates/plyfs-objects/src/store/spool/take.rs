@@ -57,7 +57,7 @@ impl Shared {
             {
                 return Err(error);
             }
-            let is_free = state.queue.is_empty() && !self.store.is_away();
+            let is_free = state.queue.is_empty() && !state.is_distrusted && !self.store.is_away();
             if is_free && (!state.is_hurried() || entry.action == Action::Delete) {
                 return Ok(true);
             }

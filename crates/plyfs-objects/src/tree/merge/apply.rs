@@ -192,7 +192,7 @@ impl Merge<'_> {
             return Err(malformed(()));
         }
         match (source, role) {
-            // The file keeps the last version that is known whole.
+            // Where the base was in a lost commit, the file keeps the last version that is known whole.
             (Source::Commit { is_forced: true, .. }, _) if is_baseless => {}
             _ if is_baseless => {
                 return Err(Error::damage("a commit changes a file whose earlier state is unknown"));
