@@ -43,12 +43,12 @@ impl Salts {
         let salt = |body: Zeroizing<Vec<u8>>| {
             Salt::try_from(&body[..]).map_err(|_| Error::damage("the store's salt has been changed"))
         };
-        let copy = |number| match self.vault.note(number).and_then(|body| body.map(salt).transpose()) {
+        let copy = |&number: &u64| match self.vault.note(number).and_then(|body| body.map(salt).transpose()) {
             // Anyone can seal a copy, so one of another format says no more than a broken one.
             Err(error) if !error.is_damage() && !error.is(Errno::PROTO) => Err(error),
             read => Ok((number, read)),
         };
-        (self.first..self.first + SALT_COPIES).map(copy).collect()
+        self.vault.at_once(&Vec::from_iter(self.first..self.first + SALT_COPIES), copy)
     }
 
     /// The salts that the copies hold: one, unless two first volumes raced in a store that cannot refuse a put.

@@ -10,7 +10,8 @@ use rand::rand_core::UnwrapErr;
 use rand::rngs::SysRng;
 use zeroize::Zeroizing;
 
-use crate::store::{Area, Name, Put, Role, Roles, Room, Store, WHOLE};
+use crate::crew::in_parallel;
+use crate::store::{Area, Name, Put, Reach, Role, Roles, Room, Store, WHOLE};
 
 /// The sizes that an object may have, in bytes.
 pub const SIZES: [usize; 8] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 2 << 20, 4 << 20, 8 << 20];
@@ -130,6 +131,15 @@ impl Vault {
     /// The note with this number, if there is one. One that has been tampered with is damage.
     pub fn note(&self, number: u64) -> Result<Option<Zeroizing<Vec<u8>>>> {
         self.get(Label::Note(number))
+    }
+
+    /// Makes a few requests that do not depend on each other: all at once, where each takes a round trip.
+    pub fn at_once<T: Sync, R: Send>(
+        &self,
+        items: &[T],
+        request: impl Fn(&T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        in_parallel(if self.store.reach() == Reach::Ranges { 4 } else { 1 }, items, request)
     }
 
     /// Stores a note.

@@ -1,6 +1,7 @@
 //! What has lately been fetched of packs, as it is stored, and their seals.
 //!
 //! An object is fetched in *segments* by readers that will want what lies nearby, and otherwise in small *blocks*.
+//! Ahead of a long run of reads it is fetched in *spans* of several segments, since each request takes a round trip.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -16,6 +17,7 @@ use crate::vault::{SIZES, Vault};
 
 const LIMIT: usize = 96 << 20;
 const SEGMENT: usize = 1 << 20;
+const SPAN: usize = 4 << 20;
 /// A read that skips about fetches whole blocks of this size.
 const BLOCK: usize = 32 << 10;
 /// So many misses are remembered, to tell whether reads stay together.
@@ -43,16 +45,16 @@ pub struct Cache {
     seals: Mutex<HashMap<(u64, u64), Arc<Seal>>>,
 }
 
-/// An object, and the start and end of a range of it that lies within one segment.
+/// An object, and the start and end of a range of it that lies within one segment or span.
 type Key = (Source, usize, usize);
 
 #[derive(Default)]
 struct Segments {
     /// With when each was last used.
-    slots: BTreeMap<Key, (u64, Slot)>,
+    slots: BTreeMap<Key, (i64, Slot)>,
     /// Oldest first.
     misses: VecDeque<Miss>,
-    clock: u64,
+    clock: i64,
     used: usize,
 }
 
@@ -75,10 +77,15 @@ impl Segments {
     /// A slot that holds `part` of the segment that starts at `segment`, and the slot's range.
     fn find(&mut self, source: Source, segment: usize, part: &Range<usize>) -> Option<(Slot, Range<usize>)> {
         self.clock += 1;
-        let mut nearby = self.slots.range_mut((source, segment, 0)..=(source, part.start, usize::MAX));
+        let mut nearby = self.slots.range_mut((source, segment / SPAN * SPAN, 0)..=(source, part.start, usize::MAX));
         let (&(_, start, end), (time, slot)) = nearby.rfind(|(key, _)| key.2 >= part.end)?;
         *time = self.clock;
         Some((slot.clone(), start..end))
+    }
+
+    /// Makes a span that has been read to its end go before those that other readers have yet to reach.
+    fn retire(&mut self, key: &Key) {
+        self.slots.get_mut(key).into_iter().for_each(|(time, _)| *time = i64::MIN + self.clock);
     }
 
     fn insert(&mut self, source: Source, range: &Range<usize>) -> Slot {
@@ -135,13 +142,20 @@ impl Cache {
         (range.start / step * step..range.end).step_by(step).map(move |start| start..len.min(start + step))
     }
 
-    /// A segment's slot, and whether that is new.
-    pub fn slot(&self, source: Source, segment: &Range<usize>) -> (Slot, bool) {
+    /// A new slot and its range, unless one holds `segment`. With the object's useful length, it takes in the rest
+    /// of the span.
+    pub fn slot_ahead(
+        &self,
+        source: Source,
+        segment: Range<usize>,
+        len: Option<usize>,
+    ) -> Option<(Slot, Range<usize>)> {
         let mut segments = self.segments.lock();
-        match segments.find(source, segment.start, segment) {
-            Some((slot, _)) => (slot, false),
-            None => (segments.insert(source, segment), true),
-        }
+        segments.find(source, segment.start, &segment).is_none().then(|| {
+            let end = len.map_or(0, |len| len.min(segment.end.next_multiple_of(SPAN)));
+            let range = segment.start..end.max(segment.end);
+            (segments.insert(source, &range), range)
+        })
     }
 
     /// The slot from which to read `part` of a segment, and its range. `None` if only that part is to be asked for.
@@ -204,6 +218,9 @@ impl Cache {
                 bytes.extend(store.get(&source.name, part)?);
                 continue;
             };
+            if held.len() > SEGMENT && self.has_blocks && part.end == held.end {
+                self.segments.lock().retire(&(source, held.start, held.end));
+            }
             let within = part.start - held.start..part.end - held.start;
             match self.fill(&slot, store, source, held) {
                 Ok(fetched) => bytes.extend_from_slice(&fetched[clip(within, fetched.len())]),

@@ -15,7 +15,9 @@ use crate::pack::{PIECE, compress};
 use crate::tree::{Inode, span};
 
 /// The furthest that is fetched ahead of a reader.
-const WINDOW: u64 = 24 << 20;
+const WINDOW: u64 = 36 << 20;
+/// A run that has read so much is long.
+const LONG_RUN: u64 = 4 << 20;
 /// The kernel reads a quarter of this around a fault in a mapping, and at first for a program that reads a whole file.
 const LEAST_RUN: u64 = 512 << 10;
 /// The kernel's own read-ahead arrives out of order by up to this much.
@@ -138,8 +140,10 @@ impl File for ObjectFile {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let shared = self.shared();
         if shared.cache.is_on() && i64::try_from(offset).is_ok() {
-            let ahead = self.stream.lock().after(offset..offset + buffer.len() as u64);
-            shared.read_ahead(self.node.id(), ahead);
+            let mut stream = self.stream.lock();
+            let (ahead, is_long) = (stream.after(offset..offset + buffer.len() as u64), stream.read >= LONG_RUN);
+            drop(stream);
+            shared.read_ahead(self.node.id(), ahead, is_long);
         }
         shared.read(&self.node.tie, offset, buffer)
     }

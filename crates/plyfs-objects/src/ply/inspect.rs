@@ -87,7 +87,7 @@ impl Shared {
         };
         for step in extents.into_iter().flat_map(|placed| pieces(placed, STEP)) {
             background::pause()?;
-            self.read_ahead_by(false, id, span(&step).end..span(&step).end + 8 * u64::from(STEP));
+            self.read_ahead_by(false, id, span(&step).end..span(&step).end + 8 * u64::from(STEP), true);
             let mut error = problem(step);
             // A proxy may answer for a store that is away as if every object were missing.
             if how == Inspect::Repair && error.as_ref().is_some_and(Error::is_damage) {

@@ -131,14 +131,16 @@ impl Shared {
         &**self.options.cache.as_ref().filter(|_| source.is_cached).unwrap_or(&self.vault.store)
     }
 
-    /// Starts to fetch a range of a file.
-    pub(super) fn read_ahead(self: &Arc<Self>, id: Id, range: Range<u64>) {
-        self.read_ahead_by(self.uses_disk_cache(), id, range);
+    /// Starts to fetch a range of a file, and more if the run of reads `is_long`.
+    pub(super) fn read_ahead(self: &Arc<Self>, id: Id, range: Range<u64>, is_long: bool) {
+        self.read_ahead_by(self.uses_disk_cache(), id, range, is_long);
     }
 
-    pub(super) fn read_ahead_by(self: &Arc<Self>, is_cached: bool, id: Id, range: Range<u64>) {
+    pub(super) fn read_ahead_by(self: &Arc<Self>, is_cached: bool, id: Id, range: Range<u64>, is_long: bool) {
         /// Scattered content would otherwise push out of the cache what has just been fetched.
         const MOST: usize = 32 << 20;
+        /// A shorter extent is likely an overwrite, whose neighbours in the pack are of no use.
+        const LONG_EXTENT: u64 = 32 << 10;
         if !self.cache.is_on() || range.is_empty() || self.vault.store.is_away() {
             return;
         }
@@ -152,13 +154,13 @@ impl Shared {
         let mut started = 0;
         for (extent, usage) in wanted {
             let source = Source { name: self.cache.seal(&self.vault, usage.id, extent.pack).name, is_cached };
-            for segment in
-                self.cache.segments(pack::frames(extent.stored()), pack::frames(0..usage.used as usize).end)
-            {
+            let len = pack::frames(0..usage.used as usize).end;
+            let spanned = (is_long && u64::from(extent.len) >= LONG_EXTENT).then_some(len);
+            for segment in self.cache.segments(pack::frames(extent.stored()), len) {
                 if started >= MOST {
                     return;
                 }
-                if let (slot, true) = self.cache.slot(source, &segment) {
+                if let Some((slot, segment)) = self.cache.slot_ahead(source, segment, spanned) {
                     started += segment.len();
                     let shared = self.clone();
                     let fetch = move || {

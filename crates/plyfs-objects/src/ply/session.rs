@@ -19,7 +19,7 @@ use crate::v1;
 use crate::vault::{Label, Vault, random_id};
 
 const UPLOADERS: usize = 4;
-const FETCHERS: usize = 6;
+const FETCHERS: usize = 8;
 /// An unmount is not held up for more compaction than this.
 const SETTLING_ROUNDS: usize = 4;
 

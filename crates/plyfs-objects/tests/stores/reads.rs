@@ -115,7 +115,7 @@ fn random_reads_fetch_little_and_a_sequential_one_seldom() {
         let file = open(objects, 0);
         (0..content.len()).step_by(128 << 10).for_each(|at| expect(&*file, content, at..at + (128 << 10)));
     });
-    assert!(requests < 80 && bytes < 66 * MIB, "{requests} requests, {bytes} bytes");
+    assert!(requests < 32 && bytes < 66 * MIB, "{requests} requests, {bytes} bytes");
 }
 
 #[test]

@@ -89,10 +89,10 @@ impl Notes {
     /// Those of `places` that are there.
     fn fetch(&self, places: &[Place]) -> Result<Vec<Note>> {
         let fetch = |&place: &Place| match self.vault(place.area).note(place.number) {
-            Err(error) if error.is_damage() => Some(Ok((place, None))),
-            read => Some(read.transpose()?.map(|body| (place, Some(body)))),
+            Err(error) if error.is_damage() => Ok(Some((place, None))),
+            read => Ok(read?.map(|body| (place, Some(body)))),
         };
-        places.iter().filter_map(fetch).collect()
+        Ok(self.flat.at_once(places, fetch)?.into_iter().flatten().collect())
     }
 
     /// The notes of all the volume's plies, from a listing of the whole store.
