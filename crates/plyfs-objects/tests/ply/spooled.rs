@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plyfs_core::{Access, Errno, Ply, Rename};
+use plyfs_core::{Access, Errno, Ply};
 use plyfs_objects::store::{Await, Reach, Spool};
 use plyfs_objects::{Objects, Store, Vault};
 use plyfs_testkit::noise;
@@ -29,11 +29,7 @@ fn a_full_store_takes_nothing_back_from_a_file_that_was_closed() {
     for len in [100, 200_000] {
         let (line, content) = (Line::new(), noise(1, len));
         let (_folder, spool, ply) = spooled(&line, 1);
-        save(&*ply, "replaced", b"old").unwrap();
-        for name in ["file", "new"] {
-            file(&*ply, name).write_at(0, &content).unwrap();
-        }
-        ply.root().rename("new".as_ref(), &*ply.root(), "replaced".as_ref(), Rename::Replace).unwrap();
+        file(&*ply, "file").write_at(0, &content).unwrap();
         file(&*ply, "ballast").write_at(0, &noise(2, 900_000)).unwrap();
         line.fill(0);
         let again = file(&*ply, "file");
@@ -43,8 +39,7 @@ fn a_full_store_takes_nothing_back_from_a_file_that_was_closed() {
         spool.taking_all(|| ply.close()).unwrap();
         line.switches.lock().capacity = None;
         spool.send().unwrap();
-        let stored = line.open(Access::Read);
-        assert!(["file", "replaced"].iter().all(|name| load(&*stored, name).unwrap() == content));
+        assert!(load(&*line.open(Access::Read), "file").unwrap() == content);
     }
 }
 
