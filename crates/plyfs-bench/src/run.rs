@@ -214,7 +214,8 @@ impl<'a> Lane<'a> {
             }
             used.had.push(workload.name);
             if let Some(step) = workload.verify.filter(|_| verify) {
-                let verifying = Workload { mounts: true, maps: false, is_direct: true, run: step, ..*workload };
+                let verifying =
+                    Workload { mounts: true, maps: false, is_direct: true, run: step, ..*workload };
                 self.step(&used.volume, &verifying, false, &Notes::default()).context("verifying")?;
             }
         }

@@ -8,8 +8,8 @@ use crate::disk::Room;
 use crate::scene::{CPU, LONGEST_CALL, LONGEST_PROBE, PEAK, SECONDS, SYSTEM, USER};
 use crate::targets::Target::{self, Below, Each, Growth, Least, LessCpu, Mean, Wait};
 use crate::workloads::{
-    Workload, apps, far, file, floor, git, million, offline, patterns, rsync, servers, sqlite, stored, stream,
-    sweep, tree, wide,
+    Workload, apps, far, file, floor, git, million, offline, patterns, rsync, servers, sqlite, stored,
+    stream, sweep, tree, wide,
 };
 
 pub type Names = &'static [&'static str];
@@ -359,9 +359,8 @@ pub const SUITES: &[Suite] = &[
         figures: &[DOWNLOADED, ROUND_TRIPS, REQUESTS_EACH],
         targets: &[
             Each("plyfs-s3", &["rclone", "rclone-stream"], &["upload", "download"], 1.5),
-            Each("plyfs-s3", &["rclone", "rclone-stream"], &["cold-reads"], 1.0),
             Each("plyfs-s3", &["rclone"], &["untar-stored"], 20.0),
-            Each("plyfs-s3", &["rclone"], &["ls-stored", "read-tree"], 1.0),
+            Each("plyfs-s3", &["rclone"], &["cold-reads", "ls-stored", "read-tree"], 1.0),
             Below("plyfs-s3", &["cold-reads"], DOWNLOADED, 20.0),
             Below("plyfs-s3", &["fsync"], ROUND_TRIPS, 1.5),
             Below("plyfs-s3", &["commits"], REQUESTS_EACH, 14.0),

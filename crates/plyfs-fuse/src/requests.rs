@@ -388,7 +388,8 @@ impl Filesystem for Requests {
 
     fn flush(&self, request: &Request, inode: INodeNo, handle: FileHandle, _: LockOwner, reply: ReplyEmpty) {
         let _turn = self.turn(request, Work::Quick);
-        let (reply, flushed) = serve!(self.0, call(request, inode, Deed::Look), reply, self.0.flush(handle.0));
+        let (reply, flushed) =
+            serve!(self.0, call(request, inode, Deed::Look), reply, self.0.flush(handle.0));
         self.done(inode, reply, flushed);
     }
 
@@ -503,7 +504,8 @@ impl Filesystem for Requests {
     fn fsyncdir(&self, request: &Request, inode: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
         let _turn = self.turn(request, Work::Long);
         let sync = || self.0.inodes.get(inode.0)?.node.sync_entries();
-        let (reply, synced) = serve!(self.0, call(request, inode, Deed::Sync), reply, at_usual_priority(sync));
+        let (reply, synced) =
+            serve!(self.0, call(request, inode, Deed::Sync), reply, at_usual_priority(sync));
         self.done(inode, reply, synced);
     }
 

@@ -58,7 +58,9 @@ impl Line {
         let shared = Arc::new(Shared { round_trip, uplink, traffic, has_stopped });
         let own = shared.clone();
         thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !own.has_stopped.load(Ordering::SeqCst)) {
+            for client in
+                listener.incoming().flatten().take_while(|_| !own.has_stopped.load(Ordering::SeqCst))
+            {
                 let own = own.clone();
                 thread::spawn(move || own.connect(&client, upstream));
             }

@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,8 +12,8 @@ use plyfs_testkit::Traffic;
 
 use super::sqlite::sqlite;
 use super::{WORKLOAD, Workload, expect_content, file, million, stored, tree};
-use crate::data::{MIB, TREE};
-use crate::process::stop_if_interrupted;
+use crate::data::MIB;
+use crate::process::{output, stop_if_interrupted};
 use crate::scene::Scene;
 use crate::volume::Volume;
 
@@ -26,7 +28,7 @@ pub const WRITES: &str = "writes";
 const LOG: &str = "synced";
 const RECORD: usize = 100;
 /// One in so many of the past mounts comes after the import. Each of those takes seconds.
-const LATE_SHARE: usize = 100;
+const LATE_SHARE: usize = 250;
 /// How long a mount is left to come to rest.
 const SETTLING: Duration = Duration::from_secs(5);
 
@@ -34,6 +36,8 @@ pub const RANDOM_READ: Workload = Workload {
     name: "cold-reads",
     title: "{} cold random 4 KiB reads",
     count: |sizes| sizes.of(200),
+    // Both of rclone's modes read in the same way.
+    applies: |volume| volume.subject.system.name != "rclone-stream",
     run: |scene| {
         let read = counted(scene, || file::random_read(scene, (RANDOM_READ.count)(&scene.data.sizes)))?;
         scene.note(DOWNLOADED, read.received as f64 / MIB as f64);
@@ -44,14 +48,16 @@ pub const RANDOM_READ: Workload = Workload {
 
 pub const LIST: Workload = Workload {
     name: "ls-stored",
-    title: "`ls -lR` of {} files",
+    title: "`ls -l` of {} of those files",
+    // rclone takes a round trip or two for each.
+    count: |sizes| sizes.files.div_ceil(8),
     applies: stored::UNTAR.applies,
     needs: Some(&stored::UNTAR),
     run: |scene| {
-        let listing = scene.timed(|| super::listing::ls("-lR", &scene.path(TREE)))?;
-        // Files only, since rclone stores no empty folder.
-        let files = listing.lines().filter(|line| line.starts_with('-')).count();
-        ensure!(files == scene.data.tree().files.len(), "{files} files are listed");
+        let (files, mut ls) = (first_files(scene), Command::new("ls"));
+        ls.arg("-l").args(files.iter().map(|(path, _)| path));
+        let listed = scene.timed(|| output(&mut ls))?.lines().filter(|line| line.starts_with('-')).count();
+        ensure!(listed == files.len(), "{listed} files are listed");
         Ok(())
     },
     ..tree::LIST
@@ -60,12 +66,9 @@ pub const LIST: Workload = Workload {
 pub const READ_TREE: Workload = Workload {
     name: "read-tree",
     title: "Read {} of those files",
-    count: |sizes| sizes.files.div_ceil(4),
     run: |scene| {
-        let mut files: Vec<_> = scene.data.tree().files.iter().collect();
-        files.sort_unstable_by_key(|(path, _)| path);
-        files.truncate((READ_TREE.count)(&scene.data.sizes));
-        scene.timed(|| files.iter().try_for_each(|(path, bytes)| expect_content(&scene.mount.path.join(path), bytes)))
+        let files = first_files(scene);
+        scene.timed(|| files.iter().try_for_each(|(path, bytes)| expect_content(path, bytes)))
     },
     ..LIST
 };
@@ -95,7 +98,10 @@ pub const COMMITS: Workload = Workload {
     verify: Some(|scene| {
         let found = sqlite(scene, "PRAGMA integrity_check; SELECT count(*) FROM notes;")?;
         let count = (COMMITS.count)(&scene.data.sizes);
-        ensure!(found == format!("ok\n{count}\n"), "the database does not hold what was inserted: {found:.200}");
+        ensure!(
+            found == format!("ok\n{count}\n"),
+            "the database does not hold what was inserted: {found:.200}"
+        );
         Ok(())
     }),
     ..WORKLOAD
@@ -110,13 +116,17 @@ pub const AGE: Workload = Workload {
     ..million::FILL
 };
 
-pub const MOUNT: Workload =
-    Workload { name: "mount-aged", title: "Mount {} files on a new device", needs: Some(&AGE), ..million::MOUNT };
+pub const MOUNT: Workload = Workload {
+    name: "mount-aged",
+    title: "Mount {} files on a new device",
+    needs: Some(&AGE),
+    ..million::MOUNT
+};
 
 pub const IDLE: Workload = Workload {
     name: "idle",
     title: "Leave that mount idle for {} s",
-    count: |sizes| sizes.of(60),
+    count: |sizes| sizes.of(30),
     run: idle,
     ..MOUNT
 };
@@ -124,6 +134,14 @@ pub const IDLE: Workload = Workload {
 /// rclone's `fsync` only reaches its cache.
 fn syncs_to_the_server(volume: &Volume) -> bool {
     volume.subject.system.is_plyfs()
+}
+
+fn first_files<'a>(scene: &Scene<'a>) -> Vec<(PathBuf, &'a [u8])> {
+    let files = scene.data.tree().files.iter();
+    let mut files: Vec<_> = files.map(|(path, bytes)| (scene.mount.path.join(path), &bytes[..])).collect();
+    files.sort_unstable();
+    files.truncate((LIST.count)(&scene.data.sizes));
+    files
 }
 
 fn counted(scene: &Scene, work: impl FnOnce() -> Result<()>) -> Result<Traffic> {

@@ -48,8 +48,13 @@ pub const READ: Workload = Workload {
     ..WRITE
 };
 
-pub const RANDOM_READ: Workload =
-    Workload { name: "random-read", title: "{} random 4 KiB reads", count: calls, run: |scene| random_read(scene, calls(&scene.data.sizes)), ..READ };
+pub const RANDOM_READ: Workload = Workload {
+    name: "random-read",
+    title: "{} random 4 KiB reads",
+    count: calls,
+    run: |scene| random_read(scene, calls(&scene.data.sizes)),
+    ..READ
+};
 
 pub const RANDOM_WRITE: Workload = Workload {
     name: "random-write",

@@ -141,7 +141,8 @@ impl Waits {
     /// Waits for the late requests that `call` must follow. False if its own caller is let go first.
     fn await_late(&self, call: &Call) -> bool {
         let mut late = self.late.lock();
-        let is_held = |late: &mut Vec<Call>| !late.contains(call) && late.iter().any(|it| call.must_follow(it));
+        let is_held =
+            |late: &mut Vec<Call>| !late.contains(call) && late.iter().any(|it| call.must_follow(it));
         self.late_changed.wait_while(&mut late, is_held);
         !late.contains(call)
     }

@@ -77,7 +77,8 @@ impl Segments {
     /// A slot that holds `part` of the segment that starts at `segment`, and the slot's range.
     fn find(&mut self, source: Source, segment: usize, part: &Range<usize>) -> Option<(Slot, Range<usize>)> {
         self.clock += 1;
-        let mut nearby = self.slots.range_mut((source, segment / SPAN * SPAN, 0)..=(source, part.start, usize::MAX));
+        let mut nearby =
+            self.slots.range_mut((source, segment / SPAN * SPAN, 0)..=(source, part.start, usize::MAX));
         let (&(_, start, end), (time, slot)) = nearby.rfind(|(key, _)| key.2 >= part.end)?;
         *time = self.clock;
         Some((slot.clone(), start..end))
@@ -121,7 +122,12 @@ impl Cache {
             Reach::Ranges => Some(SEGMENT),
             Reach::Objects => Some(SIZES[SIZES.len() - 1]),
         };
-        Self { segment, has_blocks: reach == Reach::Ranges, segments: Default::default(), seals: Default::default() }
+        Self {
+            segment,
+            has_blocks: reach == Reach::Ranges,
+            segments: Default::default(),
+            seals: Default::default(),
+        }
     }
 
     pub fn is_on(&self) -> bool {

@@ -141,7 +141,8 @@ impl File for ObjectFile {
         let shared = self.shared();
         if shared.cache.is_on() && i64::try_from(offset).is_ok() {
             let mut stream = self.stream.lock();
-            let (ahead, is_long) = (stream.after(offset..offset + buffer.len() as u64), stream.read >= LONG_RUN);
+            let (ahead, is_long) =
+                (stream.after(offset..offset + buffer.len() as u64), stream.read >= LONG_RUN);
             drop(stream);
             shared.read_ahead(self.node.id(), ahead, is_long);
         }

@@ -111,7 +111,8 @@ impl Http {
 
     /// Any answer will do, so it carries no credentials.
     fn probe(&self, runtime: &Runtime, start: Instant) {
-        let (request, outage) = (self.client.request(Method::OPTIONS, &self.server), self.patience.outage.clone());
+        let (request, outage) =
+            (self.client.request(Method::OPTIONS, &self.server), self.patience.outage.clone());
         runtime.spawn(async move {
             outage.probed(start, matches!(timeout(SILENT, request.send()).await, Ok(Ok(_))));
         });
@@ -138,7 +139,13 @@ impl Http {
         }
     }
 
-    async fn exchange(&self, mut request: Request, body: &[u8], limit: usize, moved: &Moved) -> Result<Answer> {
+    async fn exchange(
+        &self,
+        mut request: Request,
+        body: &[u8],
+        limit: usize,
+        moved: &Moved,
+    ) -> Result<Answer> {
         let (outage, start) = (&self.patience.outage, Instant::now());
         if !body.is_empty() {
             request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
@@ -156,7 +163,8 @@ impl Http {
             let Some(piece) = response.chunk().await.map_err(|why| self.broken(&why))? else { break };
             body.extend_from_slice(&piece[..piece.len().min(limit - body.len())]);
         }
-        let answer = Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body };
+        let answer =
+            Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body };
         outage.answered(answer.is_failure());
         Ok(answer)
     }

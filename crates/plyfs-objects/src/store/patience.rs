@@ -4,9 +4,9 @@
 //! is borne for only a few seconds. An attempt that knows the server to be away gives an outage with `EIO`.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
-use std::sync::atomic::Ordering;
 
 use plyfs_core::{Errno, Error, Result};
 
@@ -74,7 +74,8 @@ impl Patience {
         let error = Error::outage(message);
         let began = self.outage.declare(since, error.clone());
         // A server that has never answered may be mistyped.
-        let waits = *waits_out_outages && !is_expendable.load(Ordering::Relaxed) && self.outage.has_answered();
+        let waits =
+            *waits_out_outages && !is_expendable.load(Ordering::Relaxed) && self.outage.has_answered();
         patience.checked_sub(began.elapsed()).filter(|_| waits).ok_or(error)
     }
 }

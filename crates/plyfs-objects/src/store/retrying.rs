@@ -34,7 +34,8 @@ impl<S: Store + 'static> Retrying<S> {
         let mut lookout = self.lookout.lock();
         if lookout.as_ref().is_none_or(JoinHandle::is_finished) {
             let (store, outage) = (Arc::downgrade(&self.store), self.patience.outage.clone());
-            *lookout = thread::Builder::new().name("lookout".into()).spawn(move || look_out(&store, &outage)).ok();
+            *lookout =
+                thread::Builder::new().name("lookout".into()).spawn(move || look_out(&store, &outage)).ok();
         }
     }
 }

@@ -16,7 +16,9 @@ use reqwest::{Method, Request, StatusCode};
 use zeroize::Zeroize;
 
 use super::http::{Answer, Http, ask_for, printable};
-use super::{Area, LOG, LONGEST, MOST_NAMES, Name, Put, Reach, Retrying, Settings, Store, Url, Variables, xml};
+use super::{
+    Area, LOG, LONGEST, MOST_NAMES, Name, Put, Reach, Retrying, Settings, Store, Url, Variables, xml,
+};
 
 /// What Signature Version 4 escapes in a query, and in a path.
 const QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

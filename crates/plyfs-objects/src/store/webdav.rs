@@ -15,7 +15,9 @@ use reqwest::{Method, Request, StatusCode};
 use zeroize::Zeroizing;
 
 use super::http::{Answer, Http, ask_for};
-use super::{Area, LOG, LONGEST, Name, Put, Reach, Retrying, Settings, Store, Url, Variables, is_part, part_name, xml};
+use super::{
+    Area, LOG, LONGEST, Name, Put, Reach, Retrying, Settings, Store, Url, Variables, is_part, part_name, xml,
+};
 
 /// The cheapest property to ask for.
 const PROPFIND: &[u8] =
@@ -247,8 +249,7 @@ impl Store for Webdav {
     }
 
     fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
-        let mut request =
-            self.request("GET", &self.file(&name.path()), &[("cache-control", "no-cache")])?;
+        let mut request = self.request("GET", &self.file(&name.path()), &[("cache-control", "no-cache")])?;
         request.headers_mut().extend(ask_for(&range));
         match self.http.send(request, &[], LONGEST)? {
             answer if answer.has_range() => self.http.range_of(answer, range),

@@ -28,7 +28,8 @@ struct Front {
 
 impl Front {
     fn start(server: &Webdav, habit: Habit) -> Self {
-        let (upstream, is_on, met) = (server.address(), Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
+        let (upstream, is_on, met) =
+            (server.address(), Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
         let (on, count) = (is_on.clone(), met.clone());
         let server = Server::start(move |request: Request| {
             let odd = on.load(SeqCst).then(|| count.fetch_add(1, SeqCst)).and_then(|_| habit(&request));
@@ -40,7 +41,8 @@ impl Front {
     fn open(&self, settings: Settings) -> Arc<dyn Store> {
         let variables = Webdav::environment();
         let lookup = |name: &str| Ok(variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.clone()));
-        let url = Url::parse(format!("webdav://{0}/{1}", self.server.address(), self.server.address().port()));
+        let url =
+            Url::parse(format!("webdav://{0}/{1}", self.server.address(), self.server.address().port()));
         url.unwrap().unwrap().open_with(&settings, &lookup).unwrap()
     }
 

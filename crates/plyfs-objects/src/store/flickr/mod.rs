@@ -79,7 +79,11 @@ impl Service for Flickr {
             302 | 404 | 410 => Errno::AGAIN,
             _ => file.errno(),
         };
-        Err(self.api.http.blame_for(&file, errno, &format!("answered {} for the file of a photo", file.status)))
+        Err(self.api.http.blame_for(
+            &file,
+            errno,
+            &format!("answered {} for the file of a photo", file.status),
+        ))
     }
 
     fn remove(&self, photo: &Photo) -> Result<()> {
