@@ -6,7 +6,7 @@ use super::snapshot::FEW_EXTENTS;
 use super::{Id, Inode, PRIVATE, Tree};
 
 /// Records, without their names, values and targets.
-const NODE: usize = 170;
+const NODE: usize = 180;
 pub(super) const RETIRE: usize = 28;
 pub(super) const ENTRY: usize = 40;
 pub(super) const XATTR: usize = 7;

@@ -17,6 +17,7 @@ const SET_GID: u32 = 0o2000;
 const GROUP_EXECUTE: u32 = 0o010;
 /// As in Linux.
 const XATTR_MAX: usize = 64 << 10;
+const SECOND: u64 = 1_000_000_000;
 
 pub type Bytes = Box<[u8]>;
 
@@ -56,6 +57,9 @@ pub struct Meta {
     pub mtime: Time,
     #[serde(with = "StoredTime")]
     pub ctime: Time,
+    /// The birth time, in nanoseconds since 1970, or 0 for a node of format 1. Records have it beside the rest.
+    #[serde(skip)]
+    pub born: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -169,7 +173,10 @@ impl Inode {
         }
         let target = if kind == Kind::Symlink { new.target.as_encoded_bytes() } else { &[] };
         let (links, device, size) = (0, new.device, target.len() as u64);
-        let meta = Meta { kind, mode, links, uid, gid, device, size, atime: now, mtime: now, ctime: now };
+        let born = u64::try_from(now.seconds).ok().and_then(|seconds| seconds.checked_mul(SECOND));
+        let born = born.map_or(0, |born| born.saturating_add(now.nanos.into()));
+        let meta =
+            Meta { kind, mode, links, uid, gid, device, size, atime: now, mtime: now, ctime: now, born };
         let mut inode = Self::bare(meta, target);
         if let Some(default) = parent.and_then(|parent| parent.xattrs.get(acl::DEFAULT)) {
             inode.inherit(default);
@@ -192,7 +199,7 @@ impl Inode {
     }
 
     pub fn attr(&self, serial: Id) -> Attr {
-        let Meta { kind, mode, links, uid, gid, device, size, atime, mtime, ctime } = self.meta;
+        let Meta { kind, mode, links, uid, gid, device, size, atime, mtime, ctime, born } = self.meta;
         let links = match self.directory() {
             Ok(directory) if links > 0 => directory.subdirectories.saturating_add(2),
             _ => links,
@@ -210,7 +217,8 @@ impl Inode {
             atime,
             mtime,
             ctime,
-            btime: None,
+            btime: (born > 0)
+                .then_some(Time { seconds: (born / SECOND) as i64, nanos: (born % SECOND) as u32 }),
         }
     }
 

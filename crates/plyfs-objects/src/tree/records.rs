@@ -49,6 +49,7 @@ pub enum Record<'a> {
         layout: Layout,
         version: Version,
         meta: Meta,
+        born: u64,
         target: &'a [u8],
     },
     Xattr {

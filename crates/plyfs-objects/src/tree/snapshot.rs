@@ -66,7 +66,15 @@ impl<'a> Output<'a> {
     fn node(&mut self, id: Id, role: Role, layout: Layout, inode: &Inode) {
         let Inode { version, meta, .. } = *inode;
         let meta = Meta { links: 0, ..meta };
-        self.writer.push(&Record::Node { id, role, layout, version, meta, target: inode.target() });
+        self.writer.push(&Record::Node {
+            id,
+            role,
+            layout,
+            version,
+            meta,
+            born: meta.born,
+            target: inode.target(),
+        });
         inode.xattrs.iter().for_each(|(name, value)| self.writer.push(&Record::Xattr { name, value }));
         if let (Layout::Whole | Layout::Base, Ok(extents)) = (layout, inode.extents()) {
             self.extents(extents, 0..u64::MAX);

@@ -271,3 +271,14 @@ fn the_layout_chooses_the_area_of_the_history_and_the_cipher_of_packs() {
         assert!(frame.starts_with(b"text") && load(&*line.open(Access::Read), "file").unwrap() == b"text");
     }
 }
+
+#[test]
+fn a_birth_time_outlasts_edits_on_any_device() {
+    let both = pair(|ply| save(ply, "file", b"first").unwrap());
+    let attr = |device: usize| node(&*both[device], "file").attr().unwrap();
+    let born = attr(0).btime.unwrap();
+    assert!((0..60).contains(&(attr(0).ctime.seconds - born.seconds)));
+    node(&*both[1], "file").open(Access::Write).unwrap().write_at(0, b"later").unwrap();
+    assert_eq!(merged(&both), ["file=later"]);
+    assert_eq!([attr(0).btime, attr(1).btime], [Some(born); 2]);
+}

@@ -68,7 +68,8 @@ fn room_shows_in_no_listing_and_becomes_an_object_of_any_size() {
 #[test]
 fn the_log_is_made_by_a_room_and_leaves_out_a_sync_clients_litter() {
     let folder = TempDir::new().unwrap();
-    let (store, log, object) = (local("packed", folder.path()), folder.path().join("log"), noise(0, SIZES[0]));
+    let (store, log, object) =
+        (local("packed", folder.path()), folder.path().join("log"), noise(0, SIZES[0]));
     let mut room = store.room().unwrap();
     room.hold(SIZES[1]).unwrap();
     lists_log(&store, []);

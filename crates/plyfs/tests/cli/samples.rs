@@ -58,21 +58,14 @@ fn released_object_stores_migrate_with_no_pack_rewritten() {
         with_sample(
             &releases()[0].join(format!("{name}.tar.gz")),
             r#"
-            store=$(dirname "$(find . -regextype egrep -regex '.*/[0-9a-f]{64}(\.png)?' | sort | sed -n 1p)")
-            # The objects without which the tree can be listed, but not all files can be read.
-            packs() {
-                for name in $(objects "$store" | cut -d' ' -f3); do
-                    rm -rf trial; mkdir trial; cp -a --parents vault "$store" recovery-key trial; rm "trial/$store/$name"
-                    [ "$store" != ./vault/a ] || rm -r trial/vault/b
-                    (cd trial; export XDG_STATE_HOME=$PWD/state XDG_CACHE_HOME=$PWD/cache
-                     by recovery-key ls "$volume" && ! by recovery-key export "$volume" out --keep-privileges) &> /dev/null &&
-                        cksum "$store/$name" || true
-                done
-            }
-            before=$(objects "$store"); packs=$(packs); test -n "$packs"
-            by passphrase export "$volume" read --keep-privileges; intact read; equal "$(objects "$store")" "$before"
+            # Each store has one object of 16 KiB, which is a pack.
+            packs=$(find vault -type f -size +10k); before=$(objects vault)
+            by passphrase export "$volume" read --keep-privileges; intact read; equal "$(objects vault)" "$before"
             by passphrase mount "$volume" mnt --allow-other 2> said; healthy; "$PLYFS" unmount mnt
-            grep 'plyfs deniable' said; equal "$(cut -d' ' -f3 <<< "$packs" | xargs cksum)" "$packs"
+            grep 'plyfs deniable' said
+            for pack in $packs; do mv "$pack" "$pack.away"; done
+            status 1 by passphrase export "$volume" partly --keep-privileges
+            for pack in $packs; do mv "$pack.away" "$pack"; done
             elsewhere by passphrase export "$volume" out --keep-privileges; intact out
             says ' 0 damaged, 0 repaired' by passphrase check "$volume"
             by passphrase mount "$volume" mnt 2> said; "$PLYFS" unmount mnt; test ! -s said

@@ -133,7 +133,8 @@ impl Merge<'_> {
                 check_name(OsStrExt::from_bytes(name)).map_err(malformed)?;
                 self.places.insert(id, (directory, name.into()));
             }
-            Record::Node { id, role, layout, version, meta, target } => {
+            Record::Node { id, role, layout, version, mut meta, born, target } => {
+                meta.born = born;
                 let mut inode = Inode { version, ..Inode::bare(meta, target) };
                 let mut is_baseless = false;
                 if let (Layout::Changes(stamp), Source::Commit { writer, retired, .. }) =
