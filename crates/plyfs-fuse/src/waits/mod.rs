@@ -169,7 +169,8 @@ impl Waits {
                     Fate::Killed => true,
                     Fate::Interrupted => call.is_repeatable,
                     // Its read-ahead keeps pages locked, for which an `open` would wait beyond any signal.
-                    Fate::Gone => call.deed == Deed::Read,
+                    // A direct read may be one that another thread awaits.
+                    Fate::Gone => call.deed == Deed::Read && !call.is_repeatable,
                 });
                 if is_let_go {
                     self.let_go(desk, call);

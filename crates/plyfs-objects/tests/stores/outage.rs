@@ -113,7 +113,7 @@ fn a_store_opens_while_its_server_is_away_and_a_refusal_is_no_outage() {
 }
 
 #[test]
-fn a_slow_server_a_rate_limit_and_an_outage_that_the_user_waits_out_fail_no_call() {
+fn a_slow_server_or_line_a_rate_limit_and_an_outage_that_the_user_waits_out_fail_no_call() {
     let server = &Webdav::start();
     let slow = |request: &Request| {
         thread::sleep(Duration::from_secs(if request.method == "PUT" { 11 } else { 0 }));
@@ -135,13 +135,14 @@ fn a_slow_server_a_rate_limit_and_an_outage_that_the_user_waits_out_fail_no_call
             front.is_on.store(false, SeqCst);
         });
     };
-    thread::scope(|scope| habits.into_iter().for_each(|case| drop(scope.spawn(move || outlast(case)))));
+    thread::scope(|scope| {
+        habits.into_iter().for_each(|case| drop(scope.spawn(move || outlast(case))));
+        four_uploads_get_over_512_kbit_a_second(server);
+    });
 }
 
 /// The buffers take each upload at once, and it then seems to stand still for longer than any time-out.
-#[test]
-fn four_uploads_get_over_512_kbit_a_second() {
-    let server = Webdav::start();
+fn four_uploads_get_over_512_kbit_a_second(server: &Webdav) {
     let line = Line::thin(server.address(), 64_000.);
     let url = format!("webdav://{}/v", line.address());
     let store = &*open_with(&url, Duration::from_secs(6), &Webdav::environment()).unwrap();

@@ -34,12 +34,11 @@ pub fn work_together(volume: &mut Volume, url: &str) {
         holds first
         echo later | dd of=mount/held conv=notrunc,fsync status=none
         mv second/folder/small second/moved; rm second/folder/large; sync second
+        # Each changes the file before the other has stored its change. Both versions stay, under the same names.
+        echo one > mount/both; echo two > second/both; sync mount/both second/both
         in_time holds later
         exec 3<&-
         in_time cmp small mount/moved; in_time test ! -e mount/folder/large
-
-        # Each changes the file before the other has stored its change. Both versions stay, under the same names.
-        echo one > mount/both; echo two > second/both; sync mount/both second/both
         has_both() {{ equal "$(sort "$1"/both* | xargs)" 'one two'; }}
         in_time has_both mount; in_time has_both second
         in_time same_trees mount second
