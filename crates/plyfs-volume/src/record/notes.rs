@@ -41,11 +41,12 @@ impl Place {
 
 /// A note, with its body unless it is damaged.
 type Note = (Place, Option<Zeroizing<Vec<u8>>>);
+type UrlAndPly = (String, String);
 
 /// The notes that this process has last seen, by URL and ply. Whoever writes a record deletes those before it, so
 /// while they are all there the store need not be listed again.
 #[derive(Clone, Default)]
-pub(crate) struct Listings(Arc<Mutex<BTreeMap<(String, String), Vec<Place>>>>);
+pub(crate) struct Listings(Arc<Mutex<BTreeMap<UrlAndPly, Vec<Place>>>>);
 
 pub(crate) struct Notes {
     flat: Vault,
@@ -53,7 +54,7 @@ pub(crate) struct Notes {
     /// The one place that format 1 had.
     pub(crate) first: Place,
     listings: Listings,
-    listed_as: (String, String),
+    listed_as: UrlAndPly,
 }
 
 impl Notes {
