@@ -119,6 +119,8 @@ impl Remote {
         let put = |text: &str| {
             self.notes.put(area, text.as_bytes()).map_err(|error| self.failed("write to", &error))
         };
+        let notes = &record.stored.notes;
+        let is_first = notes.is_empty() || notes.iter().any(|note| note.is_copy_of(self.notes.first));
         let kept = match record.stored_at().filter(|_| record.stored.area.is_some()) {
             Some(kept) => kept,
             None => record.store(put)?,
@@ -130,6 +132,10 @@ impl Remote {
         old.try_for_each(|&note| self.notes.delete(&*self.store, note)).map_err(failed)?;
         record.stored.notes.retain(|note| note.is_copy_of(kept));
         self.notes.remember(record.stored.notes.clone());
+        if is_first {
+            // Nothing depends on it, and it may be there already.
+            let _ = self.notes.put_signpost();
+        }
         Ok(())
     }
 

@@ -21,6 +21,8 @@ const KEY: &str = "volume record";
 const RANDOM_BITS: u32 = 40;
 /// How often a store is listed while its records are being replaced.
 const LISTINGS: usize = 3;
+/// Where plyfs 0.1.0 finds no record, it advises `recover`. This in the record's place makes it advise an upgrade.
+const SIGNPOST: &[u8] = b"file = \"format = 2\"\n";
 
 /// Where one copy of a record is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,7 +93,7 @@ impl Notes {
     fn fetch(&self, places: &[Place]) -> Result<Vec<Note>> {
         let fetch = |&place: &Place| match self.vault(place.area).note(place.number) {
             Err(error) if error.is_damage() => Ok(Some((place, None))),
-            read => Ok(read?.map(|body| (place, Some(body)))),
+            read => Ok(read?.filter(|body| **body != SIGNPOST).map(|body| (place, Some(body)))),
         };
         Ok(self.flat.at_once(places, fetch)?.into_iter().flatten().collect())
     }
@@ -117,7 +119,7 @@ impl Notes {
             let flat =
                 if is_enough { vec![self.first, self.first.twin()] } else { self.list_own(Area::Flat)? };
             notes.extend(self.fetch(&flat)?);
-            listed.extend(flat.into_iter().filter(|_| !is_enough));
+            listed.extend(flat.into_iter().filter(|place| !place.is_copy_of(self.first)));
             // A listing that ran while one record replaced another may show the old one, or neither.
             let is_steady = listed.iter().all(|place| notes.iter().any(|(found, _)| found == place));
             if is_steady && (attempt > 0 || !notes.is_empty()) {
@@ -143,7 +145,38 @@ impl Notes {
         }
     }
 
+    pub(crate) fn put_signpost(&self) -> Result<()> {
+        self.flat.put_note(self.first.number, SIGNPOST, Put::New)
+    }
+
     pub(crate) fn delete(&self, store: &dyn Store, place: Place) -> Result<()> {
         store.delete(&Name(self.flat.note_name(place.number).0, place.area))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use plyfs_objects::store::Memory;
+
+    use super::*;
+    use crate::document::Document;
+    use crate::record::Record;
+    use crate::remote::Remote;
+    use crate::{ErrorKind, Stack};
+
+    #[test]
+    fn a_reader_of_format_1_is_told_to_upgrade() {
+        let (key, url) = (Key::filled(|key| key.fill(1)), Url::parse("packed:/store").unwrap().unwrap());
+        let (store, listings): (Arc<dyn Store>, _) = (Arc::new(Memory::default()), Listings::default());
+        let remote = Remote::new("store", &url, store.clone(), &key, &listings);
+        let document = Document::new(&key, Stack::objects(&url));
+        remote.write(&mut Record::new("store", "".as_ref(), &document)).unwrap();
+
+        let notes = Notes::new("store", &url, &store, &key, &listings);
+        let signpost = notes.flat.note(notes.first.number).unwrap().unwrap();
+        let table: toml::Table = str::from_utf8(&signpost).unwrap().parse().unwrap();
+        let file = Document::parse(table["file"].as_str().unwrap().as_bytes(), "".as_ref());
+        assert_eq!(file.err().unwrap().kind(), ErrorKind::TooNew);
+        assert!(remote.read_everywhere().unwrap().unwrap().is_current("".as_ref(), &document));
     }
 }

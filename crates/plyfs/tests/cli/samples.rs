@@ -60,7 +60,9 @@ fn released_object_stores_migrate_with_no_pack_rewritten() {
             r#"
             # Each store has one object of 16 KiB, which is a pack.
             packs=$(find vault -type f -size +10k); before=$(objects vault)
-            by passphrase export "$volume" read --keep-privileges; intact read; equal "$(objects vault)" "$before"
+            by passphrase export "$volume" read --keep-privileges; intact read
+            by passphrase mount "$volume" mnt --read-only --allow-other; intact mnt; "$PLYFS" unmount mnt
+            equal "$(objects vault)" "$before"
             by passphrase mount "$volume" mnt --allow-other 2> said; healthy; "$PLYFS" unmount mnt
             grep 'plyfs deniable' said
             for pack in $packs; do mv "$pack" "$pack.away"; done
