@@ -130,6 +130,8 @@ impl Shared {
             self.sweep(true)
         });
         reclaimed.unwrap_or_else(|error| log::debug!("no room was made: {error}"));
+        drop(spoilt);
+        self.options.spool.iter().for_each(|spool| spool.await_room());
     }
 
     /// Stores what lives in the unsent packs without what has been dropped from them.

@@ -81,7 +81,10 @@ fn a_full_store(volume: &mut Volume, proxy: &Proxy) {
     volume.inside("noise 100000 > old; sync old");
     proxy.set_quota(Some(proxy.used() + (10 << 20)));
     volume.inside("fails 'No space left' dd if=/dev/urandom of=fill bs=1M count=200 conv=fsync");
-    volume.remount();
+    // What was accepted waits in the spool, and must not keep a deletion from making room.
+    volume.outside("fails 'wait on this device' plyfs unmount mount");
+    volume.await_end();
+    volume.mount();
     volume.inside(
         "cmp old <(noise 100000); cat fill > /dev/null; rm fill; sync .; noise 3000000 > new; sync new",
     );

@@ -164,6 +164,20 @@ impl Spool {
         self.0.send()
     }
 
+    /// On a full store, waits until the packs whose deletion waits here are gone, and what then fits has followed.
+    pub(crate) fn await_room(&self) {
+        let state = self.0.state.lock();
+        let (is_full, frees) = (state.is_full(), state.queue.all().any(|entry| entry.frees_pack()));
+        drop(state);
+        match is_full {
+            // The failure is noted.
+            true if frees => _ = self.0.send(),
+            // The sender may have got to the deletes first.
+            true => drop(self.0.sending.lock()),
+            false => {}
+        }
+    }
+
     /// From `when` on, acts as with [`Await::Spool`]. A pack that is still on its way then goes into the spool too.
     pub fn hurry(&self, when: Instant) {
         self.0.state.lock().hurried.get_or_insert(when);

@@ -45,6 +45,10 @@ impl Entry {
         self.role == Role::Content && self.action != Action::Delete
     }
 
+    pub fn frees_pack(&self) -> bool {
+        self.role == Role::Content && self.action == Action::Delete
+    }
+
     /// What its sum covers, beside its bytes.
     fn label(&self) -> String {
         let word =

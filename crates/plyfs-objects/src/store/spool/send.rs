@@ -9,7 +9,7 @@ use plyfs_core::{Errno, Error, Result};
 
 use super::queue::{Action, Entry};
 use super::{Shared, State};
-use crate::store::{Role, WHOLE, disk};
+use crate::store::{WHOLE, disk};
 use crate::vault::size_for;
 
 /// So many calls are on their way at once.
@@ -118,7 +118,7 @@ impl Shared {
     /// go ahead of the packs, whose bytes give `EIO` on other devices until they follow.
     fn overtake(&self, refusal: Error) -> Result<()> {
         let mut due: Vec<_> = self.state.lock().queue.all().filter(|entry| !entry.is_pack()).collect();
-        let Some(last) = due.iter().rposition(|entry| entry.role == Role::Content) else {
+        let Some(last) = due.iter().rposition(Entry::frees_pack) else {
             return Err(refusal);
         };
         due.truncate(last + 1);
