@@ -8,6 +8,7 @@ use plyfs_core::{Access, Errno, Ply};
 use plyfs_objects::Objects;
 use plyfs_objects::store::{Backlog, Spool};
 
+use crate::remotes::Purpose;
 use crate::state::Marks;
 use crate::trees::OpenTree;
 use crate::{Assembly, Error, ErrorKind, Layer, LayerKind, Result};
@@ -78,6 +79,8 @@ impl Assembly {
             let refreshed = tree.refresh();
             // The history that this device keeps answers for a store that is away.
             local.outage().map_or(refreshed, Err).map_err(failed)?;
+            // So that a passphrase that was removed elsewhere no longer opens what this device keeps.
+            places.visit(name, url, Purpose::Use)?;
             local.marks.iter().try_for_each(|marks| marks.fetch(&tree, true)).map_err(failed)?;
         }
         if self.site.locks.access == Access::Write && !lagging.is_empty() {

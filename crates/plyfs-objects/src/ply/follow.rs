@@ -49,6 +49,10 @@ impl Watch {
         if reach == Reach::Objects { SLOW_POLL } else { POLL }
     }
 
+    pub fn is_due(&self) -> bool {
+        self.age() >= self.pause
+    }
+
     pub fn age(&self) -> Duration {
         self.looked.elapsed().unwrap_or(Duration::MAX)
     }
@@ -178,7 +182,9 @@ impl Shared {
         let (start, number) = (Instant::now(), self.state.lock().chains.number(self.writer).unwrap_or(0));
         let listing = Listing::read(&self.vault, self.area())?;
         *busy += start.elapsed();
-        self.check_recognised(&listing)?;
+        if listing.checkpoints().is_empty() {
+            self.check_recognised()?;
+        }
         let (is_away, mut state) = (self.vault.store.is_away(), self.state.lock());
         state.copied.retain(|_| is_away);
         let has_news = listing.fronts().any(|entry| !state.chains.covers(entry.writer, entry.number));
@@ -199,8 +205,8 @@ impl Shared {
     }
 
     /// A server may come back without its disk. A spool then keeps the changes until the disk is back.
-    fn check_recognised(&self, listing: &Listing) -> Result<()> {
-        match self.options.spool.as_ref().filter(|_| listing.checkpoints().is_empty()) {
+    pub(super) fn check_recognised(&self) -> Result<()> {
+        match &self.options.spool {
             Some(spool) if !history::exists(&self.vault)? => Err(spool.distrust_store()),
             _ => Ok(()),
         }

@@ -200,6 +200,10 @@ impl Shared {
         self.state.lock().is_closed = true;
         // A merge that is under way may leave repairs to commit.
         let _following = self.is_writer().then(|| self.following.lock());
+        if self.is_writer() && (!self.options.background || self.state.lock().watch.is_due()) {
+            // The spool hears of it if the server has lost its disk while the tree was idle.
+            let _ = self.check_recognised();
+        }
         let settled = self.store_all();
         let mut state = self.state.lock();
         let Some(_beacon) = state.beacon.take() else { return settled };

@@ -59,16 +59,21 @@ fn commits_that_a_restored_store_has_lost_are_stored_again() {
 
 #[test]
 fn a_server_that_returns_without_its_disk_is_given_nothing() {
-    let line = Line::new();
-    let (_folder, spool, ply) = spooled(&line, 1);
-    let disk = line.copy();
-    replace_objects(&line, &Line::default());
-    assert!(ply.refresh().is_err());
-    save(&*ply, "file", b"text").unwrap();
-    assert!(spool.send().is_err() && line.objects.used() == 0);
-    replace_objects(&line, &disk);
-    spool.send().unwrap();
-    assert_eq!(load(&*line.open(Access::Read), "file").unwrap(), b"text");
+    for is_used in [true, false] {
+        let line = Line::new();
+        let (_folder, spool, ply) = spooled(&line, 1);
+        let disk = line.copy();
+        file(&*ply, "file").write_at(0, b"text").unwrap();
+        replace_objects(&line, &Line::default());
+        if is_used {
+            assert!(ply.refresh().is_err() && ply.settle().is_ok());
+        }
+        ply.close().unwrap();
+        assert!(spool.send().is_err() && line.objects.used() == 0);
+        replace_objects(&line, &disk);
+        spool.send().unwrap();
+        assert_eq!(load(&*line.open(Access::Read), "file").unwrap(), b"text");
+    }
 }
 
 #[test]

@@ -71,8 +71,15 @@ impl Unmount {
             _ => Ok(()),
         };
 
-        if !self.try_plain(mounted)? {
-            self.detach(mounted)?;
+        // Or a later `umount` would give up what this one was allowed to.
+        let take_back_force = |_: &Failure| {
+            if let Ok(Some(mut client)) = Client::connect(&mounted.device, mounted.owner) {
+                let _ = client.ask(&Request::Watch { force: false }, Some(PATIENCE));
+            }
+        };
+
+        if !self.try_plain(mounted).inspect_err(take_back_force)? {
+            self.detach(mounted).inspect_err(take_back_force)?;
             note(format!(
                 "{dir} was busy and is detached; process {} serves its users until they finish",
                 client.process()

@@ -78,6 +78,8 @@ impl Daemon {
         let volume = self.shared.volume.path().display().to_string();
         info!("serving {volume}");
         self.wait_for_end(idle);
+        // No signal is read from here on, and a shutdown may end with SIGKILL.
+        self.shared.ply.spool_after(GRACE);
         let _closing = control::listen(control::CLOSING);
         self.shared.announce_end();
         drop(self.listener);

@@ -136,15 +136,17 @@ fn a_shutdown_on_a_thin_line_spools_what_is_on_its_way() {
     let mut cloud = Cloud::new();
     cloud.volume.unmount();
     let line = Line::thin(cloud.server.address(), 1.5e6);
-    cloud.run(&format!(
-        r#"PLYFS_PATIENCE= plyfs mount webdav://{}/v mount --foreground --passphrase-file passphrase 2> thin.log &
-        daemon=$!; trap 'kill -9 $daemon 2> /dev/null || true' EXIT
-        soon mountpoint -q mount; {{ noise 8M; noise 4M; }} > mount/closed; kill $daemon
-        has_commit() {{ ls "$(shelf)/spool" | grep -q new-log; }}
-        soon has_commit; kill -9 $daemon; wait
-        ply sync "$STORE"; other ply cat "$STORE" closed | cmp - <(noise 8M; noise 4M)"#,
-        line.address()
-    ));
+    for (name, end) in [("signalled", "kill $daemon"), ("unmounted", "umount mount; kill $daemon")] {
+        cloud.run(&format!(
+            r#"PLYFS_PATIENCE= plyfs mount webdav://{}/v mount --foreground --passphrase-file passphrase 2> thin.log &
+            daemon=$!; trap 'kill -9 $daemon 2> /dev/null || true' EXIT
+            soon mountpoint -q mount; {{ noise 8M; noise 4M; }} > mount/{name}; {end}
+            has_commit() {{ ls "$(shelf)/spool" | grep -q new-log; }}
+            soon has_commit; kill -9 $daemon; wait
+            ply sync "$STORE"; other ply cat "$STORE" {name} | cmp - <(noise 8M; noise 4M)"#,
+            line.address()
+        ));
+    }
 }
 
 #[test]
@@ -304,9 +306,9 @@ fn a_deniable_volume_leaves_nothing_and_outlasts_an_outage_in_memory() {
     cloud.run(
         r#"fails 'Input/output error' sync mount/accepted
         fails 'Input/output error' cp passphrase mount/refused
-        fails 'stays mounted' plyfs unmount mount"#,
+        fails 'stays mounted' plyfs unmount mount
+        fails 'it is busy' plyfs unmount mount --force 3< mount; umount mount"#,
     );
-    cloud.volume.signal("TERM");
     cloud.run("soon grep 'holds changes in memory' daemon.log");
     ["TERM", "INT", "HUP", "QUIT", "USR1"].into_iter().for_each(|signal| cloud.volume.signal(signal));
     cloud.set_away(false);
