@@ -29,6 +29,8 @@ struct Found {
     readings: BTreeMap<Id, Reading>,
     /// What is wrong whatever was promised.
     faults: Vec<String>,
+    /// Whether a file with a damaged copy read right by one name, and then gave `EIO` by another.
+    has_lost_copy: bool,
 }
 
 struct Survey<'a> {
@@ -55,7 +57,7 @@ impl Run<'_> {
         let is_damaged = |reading: &Reading| reading.damage.is_some();
         let struck = self.machine.refusals() > refusals || self.life.troubled != troubled;
         if struck
-            && (self.may_fail() || depth == Depth::Inspect)
+            && (self.may_fail() || depth == Depth::Inspect || found.has_lost_copy && found.faults.len() == 1)
             && (!found.faults.is_empty() || found.readings.values().any(is_damaged))
         {
             self.note("  a fault struck while reading");
@@ -121,7 +123,10 @@ impl Survey<'_> {
                     read => read?,
                 },
             };
-            if self.found.readings.get(&child).is_some_and(|other| other.parts != reading.parts) {
+            if let Some(other) = self.found.readings.get(&child).filter(|other| other.parts != reading.parts)
+            {
+                let is_wounded = self.wounds.ids().any(|id| id == child);
+                self.found.has_lost_copy |= is_wounded && other.damage.is_none() && reading.damage.is_some();
                 self.found.faults.push(format!("the links of node {child} differ"));
             }
             self.found.readings.insert(child, reading);
