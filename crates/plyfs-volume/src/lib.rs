@@ -21,6 +21,7 @@ mod fields;
 mod files;
 mod folder_store;
 mod grant;
+mod grouping;
 mod heads;
 mod home;
 mod identity;

@@ -37,6 +37,10 @@ pub struct Layer {
     pub kind: LayerKind,
     /// The plies under it, in order.
     pub over: Vec<Layer>,
+    /// The name of the tree, if an unsaid objects ply is on top of it.
+    pub(crate) tree: Option<String>,
+    /// Whether what it holds as a member of a group is masked.
+    pub(crate) is_masked: bool,
 }
 
 /// A kind of ply, with its settings.
@@ -120,15 +124,13 @@ impl LayerKind {
     fn read(ply: &Fields<'_>) -> Result<(Self, RangeInclusive<usize>), Fault> {
         match ply.text("kind")?.to_ascii_lowercase().as_str() {
             "folder" => {
-                ply.only(&["kind", "path"])?;
+                ply.only(&["kind", "path", "mask"])?;
                 let path = ply.get("path", "a path", |path| path.as_str().filter(|path| !path.is_empty()))?;
                 Ok((Self::Folder { path: path.into() }, 0..=0))
             }
             "objects" => {
-                ply.only(&["kind", "url", "cipher"])?;
-                let is_fit = |name: &Value| Cipher::named(name.as_str()?).filter(|it| !it.deterministic);
-                (ply.optional("cipher", "aes-256-gcm or chacha20-poly1305", is_fit))
-                    .map_err(|fault| ply.unknown("cipher", fault.message))?;
+                ply.only(&["kind", "url", "cipher", "mask"])?;
+                check_pack_cipher(ply)?;
                 let url = ply.get("url", "the URL of a store, such as s3://BUCKET/PREFIX", |url| {
                     Url::parse(url.as_str()?)
                 })?;
@@ -137,7 +139,7 @@ impl LayerKind {
                 Ok((Self::Objects { url }, 0..=0))
             }
             "encrypt" => {
-                ply.only(&["kind", "over", "cipher", "names", "transparent"])?;
+                ply.only(&["kind", "over", "cipher", "names", "transparent", "tree", "mask"])?;
                 let ciphers = CIPHERS.iter().map(|cipher| cipher.name).collect::<Vec<_>>().join(" or ");
                 let cipher = (ply.optional("cipher", &ciphers, |name| Cipher::named(name.as_str()?)))
                     .map_err(|fault| ply.unknown("cipher", fault.message))?;
@@ -149,12 +151,20 @@ impl LayerKind {
                     1..=1,
                 ))
             }
-            "mirror" => ply.only(&["kind", "over"]).map(|()| (Self::Mirror, 1..=MEMBERS_MAX)),
-            "split" => ply.only(&["kind", "over"]).map(|()| (Self::Split, 2..=MEMBERS_MAX)),
+            kind @ ("mirror" | "split") => {
+                ply.only(&["kind", "over", "tree", "cipher"])?;
+                check_pack_cipher(ply)?;
+                Ok(if kind == "mirror" {
+                    (Self::Mirror, 1..=MEMBERS_MAX)
+                } else {
+                    (Self::Split, 2..=MEMBERS_MAX)
+                })
+            }
             "trace" => ply.only(&["kind", "over"]).map(|()| (Self::Trace, 1..=1)),
             "fscrypt" => ply.only(&["kind"]).map(|()| (Self::Fscrypt, 0..=0)),
             "erasure" => {
-                ply.only(&["kind", "over", "parity"])?;
+                ply.only(&["kind", "over", "parity", "tree", "cipher"])?;
+                check_pack_cipher(ply)?;
                 // With one child for data it would be a mirror.
                 let most = children(ply)?.len().max(3) - 2;
                 let parity =
@@ -300,6 +310,7 @@ impl Stack {
         }
         let top = top.ok_or_else(|| plies.fault("", "the stack has no plies"))?;
         let stack = Self { top, table: plies.table.clone(), deniable: None };
+        stack.check_groups(plies)?;
         match stack.transparent_ply() {
             Some(name) if !stack.has_keyring() => Err(plies
                 .child(name)?
@@ -334,6 +345,12 @@ impl Stack {
     }
 }
 
+fn check_pack_cipher(ply: &Fields<'_>) -> Result<(), Fault> {
+    let is_fit = |name: &Value| Cipher::named(name.as_str()?).filter(|it| !it.deterministic);
+    let cipher = ply.optional("cipher", "aes-256-gcm or chacha20-poly1305", is_fit);
+    cipher.map(drop).map_err(|fault| ply.unknown("cipher", fault.message))
+}
+
 fn children<'a>(ply: &Fields<'a>) -> Result<Vec<&'a str>, Fault> {
     let names = ply.optional("over", "a ply's name, or a list of them", |value| match value {
         Value::Array(names) => names.iter().map(Value::as_str).collect(),
@@ -358,5 +375,7 @@ fn layer(plies: &Fields<'_>, name: &str, depth: usize) -> Result<Layer, Fault> {
         return Err(ply.fault("over", format!("`over` must name {count} for kind `{}`", kind.name())));
     }
     let over = children.iter().map(|child| layer(plies, child, depth + 1)).collect::<Result<_, _>>()?;
-    Ok(Layer { name: name.to_owned(), kind, over })
+    let tree = ply.optional("tree", "a name", |tree| tree.as_str().map(str::to_owned))?;
+    let is_masked = ply.optional("mask", "true or false", Value::as_bool)?.unwrap_or(false);
+    Ok(Layer { name: name.to_owned(), kind, over, tree, is_masked })
 }

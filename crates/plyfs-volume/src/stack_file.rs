@@ -122,6 +122,9 @@ fn tidy(plies: &Fields<'_>) -> Result<Table, Fault> {
         for (key, value) in ply.table {
             let (lower, mut value) = (key.to_ascii_lowercase(), value.clone());
             match (lower.as_str(), &mut value) {
+                ("tree" | "mask", _) => {
+                    return Err(ply.fault(key, format!("`{key}` is set by `init`; leave it out")));
+                }
                 ("kind" | "cipher", Value::String(text)) => text.make_ascii_lowercase(),
                 ("url", Value::String(text)) => {
                     *text =
