@@ -35,6 +35,7 @@ use plyfs_core::{Errno, Result, Space};
 pub use self::cached::{Cached, Writing};
 pub use self::carrier::Carrier;
 pub use self::faithful::check_faithful;
+pub use self::folder::packed_in;
 pub use self::kept::{Kept, Serving};
 pub use self::memory::Memory;
 use self::retrying::Retrying;

@@ -37,6 +37,7 @@ use self::node::FolderNode;
 use self::numbers::Numbers;
 use self::reconnect::Connection;
 pub use self::sequential::is_sequential;
+pub use self::sys::is_local;
 
 /// The name of the volume file, in the top of a store.
 pub const VOLUME_FILE: &str = "plyfs.toml";

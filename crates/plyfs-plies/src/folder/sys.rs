@@ -222,7 +222,7 @@ pub(super) fn is_btrfs(fd: &OwnedFd) -> Result<bool> {
 }
 
 /// Whether the file system is known to be on this machine, and so to refuse a write at once rather than at `close`.
-pub(super) fn is_local(fd: &OwnedFd) -> Result<bool> {
+pub fn is_local(fd: &OwnedFd) -> Result<bool> {
     const LOCAL: [u32; 9] = [
         BTRFS,
         0xef53,      // ext2, ext3 and ext4

@@ -10,9 +10,9 @@ use super::{Built, Ground, Plan, Shape, Tower};
 use crate::encrypt::{self, Keyring};
 use crate::group::{self, Group, Scheme};
 use crate::mirror::{self, Mirror, Nesting, Opened, VerifierSlot};
+use crate::split;
 use crate::switch::Switch;
 use crate::watchdog::{Lifeline, Watched};
-use crate::{split, trace};
 
 /// What a ply gets from those above it.
 #[derive(Clone, Default)]
@@ -39,14 +39,18 @@ impl Tower {
         context: &Context,
     ) -> Result<Arc<dyn Ply>> {
         let ply = self.unmeasured(plan, above, context)?;
-        let Some(meter) = self.meter(plan) else { return Ok(ply) };
-        let top = self.plan.lock();
-        let upper = top.path(&plan.name).into_iter().flatten().skip(1).find_map(|upper| self.meter(upper));
-        drop(top);
-        Ok(trace::over(ply, meter, upper))
+        Ok(match self.probe(plan) {
+            Some(probe) => probe.over(ply),
+            None => ply,
+        })
     }
 
-    fn unmeasured(self: &Arc<Self>, plan: &Plan, above: Above, context: &Context) -> Result<Arc<dyn Ply>> {
+    pub(super) fn unmeasured(
+        self: &Arc<Self>,
+        plan: &Plan,
+        above: Above,
+        context: &Context,
+    ) -> Result<Arc<dyn Ply>> {
         if !plan.has_level(above) {
             return self.bare(plan, above, context);
         }
@@ -89,16 +93,18 @@ impl Tower {
     /// A ply with one child or none, without any unsaid one on top of it.
     fn bare(self: &Arc<Self>, plan: &Plan, above: Above, context: &Context) -> Result<Arc<dyn Ply>> {
         match (&plan.shape, &plan.over[..]) {
-            (Shape::Store(open), []) => {
-                let (store, lifeline) = (open(self.ground.access)?, context.lifeline.clone());
-                Ok(match lifeline.filter(|_| self.ground.background) {
-                    Some(lifeline) => Watched::new(store, lifeline, self.ground.patience),
-                    None => store,
-                })
-            }
+            (Shape::Store(open), []) => Ok(self.watched(open(self.ground.access)?, context)),
+            (Shape::Tree(tree), _) => Ok(self.watched(tree.open(&self.beneath())?, context)),
             (Shape::Encrypt(options), [child]) => self.encrypt(child, plan.below(above), context, *options),
             (Shape::Trace, [child]) => self.build(child, above, context),
             _ => Err(Error::new(Errno::INVAL, format!("`{}` is over the wrong number of plies", plan.name))),
+        }
+    }
+
+    fn watched(&self, store: Arc<dyn Ply>, context: &Context) -> Arc<dyn Ply> {
+        match context.lifeline.clone().filter(|_| self.ground.background) {
+            Some(lifeline) => Watched::new(store, lifeline, self.ground.patience),
+            None => store,
         }
     }
 

@@ -3,6 +3,7 @@
 mod build;
 mod members;
 mod plan;
+mod tree;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
@@ -15,11 +16,12 @@ use plyfs_crypto::{Fingerprint, Key};
 use self::build::Context;
 use self::plan::Above;
 pub use self::plan::{Plan, Shape};
+pub use self::tree::{Beneath, Tree};
 use crate::encrypt::Keyring;
 use crate::group::{Group, Setup};
 use crate::mirror::{self, Mirror};
 use crate::switch::Switch;
-use crate::trace::{Figures, Meter};
+use crate::trace::{Figures, Meter, Probe};
 
 /// What every ply of a tower is built with.
 #[derive(Clone)]
@@ -129,14 +131,22 @@ impl Tower {
     /// Readies the empty stores at and under the ply `name` for their first use.
     pub fn create(self: &Arc<Self>, name: &str) -> Result<()> {
         let (plan, above) = self.locate(name)?;
-        plan.over.iter().try_for_each(|child| self.create(&child.name))?;
+        self.create_at(&plan, above)
+    }
+
+    fn create_at(self: &Arc<Self>, plan: &Plan, above: Above) -> Result<()> {
+        plan.over.iter().try_for_each(|child| self.create_at(child, plan.below(above)))?;
+        match &plan.shape {
+            Shape::Tree(tree) => return tree.create(&self.beneath()),
+            Shape::Grouped => return Ok(()),
+            _ => {}
+        }
         let context = Context::default();
-        match self.group_setup(&plan, above, &context).filter(|_| plan.has_level(above)) {
+        match self.group_setup(plan, above, &context).filter(|_| plan.has_level(above)) {
             Some(setup) => Group::create(Setup { background: false, ..setup })?.settle(),
-            None if plan.over.len() > 1 => Mirror::create(
-                &self.mirror_setup(&plan, above, &context),
-                self.mirror_members(&plan, &context),
-            ),
+            None if plan.over.len() > 1 => {
+                Mirror::create(&self.mirror_setup(plan, above, &context), self.mirror_members(plan, &context))
+            }
             None => Ok(()),
         }
     }
@@ -151,13 +161,19 @@ impl Tower {
         measured.then(|| self.meters.lock().entry(plan.name.clone()).or_default().clone())
     }
 
+    fn probe(&self, plan: &Plan) -> Option<Probe> {
+        let (meter, top) = (self.meter(plan)?, self.plan.lock());
+        let upper = top.path(&plan.name).into_iter().flatten().skip(1).find_map(|upper| self.meter(upper));
+        Some(Probe::new(meter, upper))
+    }
+
     /// Takes another plan, by which members are opened from now on, and returns the one before. Plies in use have to
     /// be told of the change. A store may be put under a new mirror, which then has that store's switch.
     pub fn replan(&self, plan: Plan) -> Plan {
         fn rename(plan: &Plan, built: &mut BTreeMap<String, (u8, Built, Context)>) {
             if let (Shape::Mirror, [first, ..]) = (&plan.shape, &plan.over[..])
                 && let first = first.past_traces()
-                && matches!(first.shape, Shape::Store(_))
+                && first.is_store()
                 && let Some(own @ (_, Built::Switch(switch), _)) = built.get(&first.name)
                 && switch.strong_count() > 0
             {

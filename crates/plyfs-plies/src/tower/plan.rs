@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use plyfs_core::{Access, Ply, Result};
 
+use super::Tree;
 use crate::encrypt;
 use crate::group::Scheme;
 
@@ -29,6 +30,10 @@ pub struct Plan {
 pub enum Shape {
     /// The bottom of a stack. The function opens it, and is called again if it has failed.
     Store(Arc<dyn Fn(Access) -> Result<Arc<dyn Ply>> + Send + Sync>),
+    /// An objects ply. Its children are those of the head of its group, or the head itself if that is an encrypt ply.
+    Tree(Arc<dyn Tree>),
+    /// A store, mirror or code inside such a group.
+    Grouped,
     /// See [`encrypt`].
     Encrypt(encrypt::Options),
     /// See [`mirror`](crate::mirror).
@@ -59,10 +64,16 @@ impl Plan {
         matches!(top.shape, Shape::Encrypt(options) if options.names) && !top.over.iter().any(encrypts)
     }
 
+    /// Whether it is the bottom of a stack, and works on files.
+    pub(super) fn is_store(&self) -> bool {
+        matches!(self.shape, Shape::Store(_) | Shape::Tree(_)) && self.over.is_empty()
+    }
+
     /// Whether a mirror, group or switch is built for this ply: its own, or an unsaid one on top of it.
     pub(super) fn has_level(&self, above: Above) -> bool {
         match self.shape {
-            Shape::Store(_) => !above.mirror,
+            _ if self.is_store() => !above.mirror,
+            Shape::Store(_) | Shape::Tree(_) | Shape::Grouped => false,
             Shape::Encrypt(_) => above.needs_whole_pages,
             Shape::Mirror | Shape::Coded(_) => true,
             Shape::Trace => false,
@@ -74,11 +85,13 @@ impl Plan {
         let needs_whole_pages = match self.shape {
             Shape::Trace => return above,
             Shape::Encrypt(_) => true,
-            Shape::Coded(_) => false,
+            Shape::Coded(_) | Shape::Tree(_) => false,
             _ => above.needs_whole_pages,
         };
+        // A mirror names its files by its level, which an upgrade of the plies above it must not change.
+        let counts = self.has_level(above) || matches!(self.shape, Shape::Tree(_) | Shape::Grouped);
         Above {
-            level: above.level.saturating_add(self.has_level(above).into()),
+            level: above.level.saturating_add(counts.into()),
             mirror: matches!(self.shape, Shape::Mirror),
             needs_whole_pages,
         }

@@ -5,7 +5,7 @@ mod meter;
 
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use plyfs_core::{
     Access, Attr, DirEntry, Errno, File, Finding, Found, Inspect, Judge, Kind, NewNode, Node, NodeTable, Ply,
@@ -17,21 +17,52 @@ pub use self::meter::{Figures, Meter};
 
 /// Records in `meter` all that goes to `child`. `above` is the meter of the nearest trace further up.
 pub fn over(child: Arc<dyn Ply>, meter: Arc<Meter>, above: Option<Arc<Meter>>) -> Arc<dyn Ply> {
-    let trace = Arc::new(Trace { meter, above, nodes: NodeTable::default() });
-    Arc::new(TracePly { root: trace.node(child.root()), trace, child })
+    Probe::new(meter, above).over(child)
+}
+
+/// Records calls in a meter, whether they are for files or for objects.
+#[derive(Clone)]
+pub struct Probe {
+    meter: Arc<Meter>,
+    above: Option<Arc<Meter>>,
+}
+
+impl Probe {
+    pub(crate) fn new(meter: Arc<Meter>, above: Option<Arc<Meter>>) -> Self {
+        Self { meter, above }
+    }
+
+    pub(crate) fn over(self, child: Arc<dyn Ply>) -> Arc<dyn Ply> {
+        let trace = Arc::new(Trace { probe: self, nodes: NodeTable::default() });
+        Arc::new(TracePly { root: trace.node(child.root()), trace, child })
+    }
+
+    /// Runs one call.
+    pub fn time<T>(&self, call: impl FnOnce() -> T) -> T {
+        let _call = Call::begin(&self.meter, self.above.as_deref());
+        call()
+    }
+
+    /// Counts bytes that a call has returned.
+    pub fn has_read(&self, len: usize) {
+        self.meter.read.fetch_add(len as u64, Ordering::Relaxed);
+    }
+
+    /// Counts bytes that a call has stored.
+    pub fn has_written(&self, len: usize) {
+        self.meter.written.fetch_add(len as u64, Ordering::Relaxed);
+    }
 }
 
 /// What the nodes and files of one ply share.
 struct Trace {
-    meter: Arc<Meter>,
-    above: Option<Arc<Meter>>,
+    probe: Probe,
     nodes: NodeTable<TraceNode>,
 }
 
 impl Trace {
     fn time<T>(&self, call: impl FnOnce() -> T) -> T {
-        let _call = Call::begin(&self.meter, self.above.as_deref());
-        call()
+        self.probe.time(call)
     }
 
     fn node(self: &Arc<Self>, child: Arc<dyn Node>) -> Arc<dyn Node> {
@@ -45,10 +76,6 @@ impl Trace {
     fn file(self: &Arc<Self>, child: Arc<dyn File>) -> Arc<dyn File> {
         Arc::new(TraceFile { trace: self.clone(), child: Some(child) })
     }
-}
-
-fn count(bytes: &AtomicU64, len: usize) {
-    bytes.fetch_add(len as u64, Ordering::Relaxed);
 }
 
 struct TracePly {
@@ -211,7 +238,7 @@ impl File for TraceFile {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         self.trace
-            .time(|| self.child().read_at(offset, buffer).inspect(|&len| count(&self.trace.meter.read, len)))
+            .time(|| self.child().read_at(offset, buffer).inspect(|&len| self.trace.probe.has_read(len)))
     }
 
     fn recover(&self, offset: u64, bytes: &mut [u8], verify: &Verify<'_>) -> Result<bool> {
@@ -220,7 +247,7 @@ impl File for TraceFile {
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         self.trace.time(|| {
-            self.child().write_at(offset, data).inspect(|()| count(&self.trace.meter.written, data.len()))
+            self.child().write_at(offset, data).inspect(|()| self.trace.probe.has_written(data.len()))
         })
     }
 

@@ -17,6 +17,8 @@ const WITNESSES: usize = 8;
 
 pub struct Directory {
     pub path: PathBuf,
+    /// Whether the path may be followed. A mount may cover that of a directory which was handed over open.
+    is_by_path: bool,
     state: Mutex<State>,
 }
 
@@ -48,8 +50,12 @@ impl Directory {
             Errno::NOENT => Error::new(errno, format!("the folder {path:?} does not exist")),
             _ => Error::new(errno, format!("cannot open the folder {path:?}: {errno}")),
         })?;
+        Ok(Self { is_by_path: true, ..Self::opened(fd, std::path::absolute(path)?) })
+    }
+
+    pub fn opened(fd: OwnedFd, path: PathBuf) -> Self {
         let state = State { fd: Arc::new(fd), stored: VecDeque::new(), read: VecDeque::new() };
-        Ok(Self { path: std::path::absolute(path)?, state: Mutex::new(state) })
+        Self { path, is_by_path: false, state: Mutex::new(state) }
     }
 
     pub fn note_stored(&self, name: &str) {
@@ -81,7 +87,7 @@ impl Directory {
         if !Arc::ptr_eq(&fd, failed) {
             return Some(fd);
         }
-        let new = Arc::new(open(&self.path).ok()?);
+        let new = Arc::new(self.is_by_path.then(|| open(&self.path))?.ok()?);
         let identity = |fd: &OwnedFd| fs::fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
         let has = |name: &String| fs::statat(&new, name, AtFlags::SYMLINK_NOFOLLOW).is_ok();
         // A reader has stored nothing, and the writer may have deleted some of what it has read.

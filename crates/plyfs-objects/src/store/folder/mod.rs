@@ -7,6 +7,7 @@ mod room;
 
 use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Once};
 
@@ -26,6 +27,11 @@ const SMALL: usize = 2 << 20;
 
 pub(super) fn packed(url: &Url, settings: &Settings, _: Variables<'_>) -> Result<Arc<dyn Store>> {
     Ok(Arc::new(Folder::open(url, "", settings)?))
+}
+
+/// The `packed:` store in a folder that is open already. `path` is only for messages.
+pub fn packed_in(folder: OwnedFd, path: PathBuf) -> Arc<dyn Store> {
+    Arc::new(Folder::new(Directory::opened(folder, path), ""))
 }
 
 pub(super) fn album(url: &Url, settings: &Settings, _: Variables<'_>) -> Result<Arc<dyn Store>> {
@@ -48,9 +54,12 @@ struct Shared {
 
 impl Folder {
     fn open(url: &Url, suffix: &'static str, settings: &Settings) -> Result<Self> {
-        let directory = Directory::open(url.local_path().ok_or(Errno::INVAL)?, settings.create)?;
+        Ok(Self::new(Directory::open(url.local_path().ok_or(Errno::INVAL)?, settings.create)?, suffix))
+    }
+
+    fn new(directory: Directory, suffix: &'static str) -> Self {
         let (can_allocate, counted) = (true.into(), 0.into());
-        Ok(Self(Arc::new(Shared { directory, suffix, swept: Once::new(), can_allocate, counted })))
+        Self(Arc::new(Shared { directory, suffix, swept: Once::new(), can_allocate, counted }))
     }
 
     fn file_name(&self, name: &Name) -> String {
