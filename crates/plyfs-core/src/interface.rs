@@ -46,6 +46,9 @@ pub struct Vitals {
     pub device: Option<u64>,
     /// Whether several copies of it are at hand. They are all this device's, and any of them may answer a call.
     pub has_copies: bool,
+    /// Whether it is being emptied, and takes no change but `unlink`, `rmdir` and `punch_hole`. A range that has been
+    /// punched must not be read again.
+    pub is_draining: bool,
 }
 
 /// A file, directory, symlink or special file.

@@ -10,6 +10,8 @@ mod attr;
 #[doc(hidden)]
 pub mod background;
 pub mod content;
+#[doc(hidden)]
+pub mod draining;
 mod error;
 mod finding;
 mod interface;

@@ -2,6 +2,9 @@
 
 use plyfs_core::Time;
 
+/// The most members that one ply can have.
+pub const MEMBERS_MAX: usize = 16;
+
 /// Where a member stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -4,17 +4,15 @@
 
 mod copy;
 pub mod encrypt;
-pub mod erasure;
 mod faults;
 pub mod folder;
 mod frame;
-pub mod group;
 pub mod health;
 pub mod mirror;
 mod registry;
-pub mod split;
 mod switch;
 pub mod tower;
 pub mod trace;
+pub mod v1;
 mod watchdog;
 mod workers;

@@ -61,14 +61,3 @@ fn encrypt_over_memory_sealing_inline() {
 fn encrypt_over_memory_sealing_in_the_background() {
     over_memory(Duration::from_micros(200));
 }
-
-#[path = "../examples/stripe.rs"]
-mod stripe;
-
-#[test]
-fn the_ply_of_the_manual() {
-    let (page, file) =
-        (include_str!("../../../docs/writing-a-ply.md"), include_str!("../examples/stripe.rs"));
-    assert!(page.contains(&format!("```rust\n{file}```\n")), "the page and the example differ");
-    stripe::main().unwrap();
-}

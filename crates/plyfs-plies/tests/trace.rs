@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use plyfs_core::{Access, Errno, Node, Ply, Result, tree};
 use plyfs_crypto::{Cipher, Key};
-use plyfs_plies::group::Condition;
+use plyfs_plies::health::Condition;
 use plyfs_plies::tower::{Ground, Plan, Shape, Tower};
 use plyfs_plies::{encrypt, folder, trace};
 use plyfs_testkit::{MemoryStore, conform, noise};
@@ -73,14 +73,14 @@ fn files(top: &Path, path: &Path, found: &mut BTreeMap<PathBuf, Vec<u8>>) {
     }
 }
 
-/// It has a store under a mirror, one with an unsaid mirror, and an encrypt ply with an unsaid journal.
+/// It has a store under a mirror, and one with a switch.
 fn every_rule(top: &Path) -> Plan {
     let [a, b] = ["a", "b"].map(|name| {
         let path = top.join(name);
         std::fs::create_dir(&path).unwrap();
         store(name, move || folder::open(&path, Access::Write))
     });
-    encrypted("outer", ply("copies", Shape::Mirror, [a, encrypted("inner", b)]))
+    ply("copies", Shape::Mirror, [a, encrypted("inner", b)])
 }
 
 #[test]
@@ -98,9 +98,9 @@ fn neither_traces_nor_stats_change_the_groups_or_what_is_stored() {
 
         let mut stored = BTreeMap::new();
         files(top.path(), top.path(), &mut stored);
-        // Records and journalled files hold random marks, so they are judged by whether they serve the plain plan.
+        // Records hold random marks, so they are judged by whether they serve the plain plan.
         for (path, bytes) in &mut stored {
-            if path.starts_with("a/.plyfs") || path.starts_with("b") {
+            if path.starts_with("a/.plyfs") || path.starts_with("b/.plyfs") {
                 bytes.clear();
             }
         }
@@ -116,7 +116,7 @@ fn neither_traces_nor_stats_change_the_groups_or_what_is_stored() {
         assert_eq!(tree::read_small(&*ply.root(), "file", content.len()).unwrap(), content);
         (groups, stored)
     });
-    assert_eq!(outcomes[0].0.len(), 2);
+    assert_eq!(outcomes[0].0.len(), 1);
     for (groups, stored) in &outcomes[1..] {
         assert_eq!(groups, &outcomes[0].0);
         assert!(stored == &outcomes[0].1, "{:?} and {:?} differ", stored.keys(), outcomes[0].1.keys());

@@ -122,11 +122,6 @@ impl Assembly {
         self.tower.figures(name)
     }
 
-    /// Whether a crash has left work that only opening the volume for writing can finish.
-    pub fn awaits_recovery(&self) -> bool {
-        self.tower.awaits_recovery()
-    }
-
     /// Brings every store that is there up to date, and waits for it.
     pub fn catch_up(&self) -> Result<()> {
         self.tower.catch_up().map_err(|error| self.site.explain("update the stores of", &error))

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use plyfs_core::Errno;
 use plyfs_plies::tower::{Plan, Shape};
+use plyfs_plies::v1;
 
 use crate::{Layer, LayerKind, Stack};
 
@@ -14,10 +15,8 @@ pub(crate) fn plan(layer: &Layer, store: &impl Fn(&Layer) -> Shape) -> Plan {
         LayerKind::Encrypt { .. } => Shape::Encrypt(layer.kind.encrypt_options()),
         LayerKind::Fscrypt => Shape::Store(Arc::new(|_| Err(Errno::NODEV.into()))),
         LayerKind::Mirror => Shape::Mirror,
-        LayerKind::Erasure { parity } => {
-            Shape::Coded(plyfs_plies::erasure::scheme(layer.over.len().saturating_sub(*parity), *parity))
-        }
-        LayerKind::Split => Shape::Coded(plyfs_plies::split::scheme(layer.over.len())),
+        LayerKind::Erasure { parity } => Shape::Released(v1::Code::Erasure { parity: *parity }),
+        LayerKind::Split => Shape::Released(v1::Code::Split),
         LayerKind::Trace => Shape::Trace,
     };
     let over = layer.over.iter().map(|child| plan(child, store)).collect();

@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use plyfs_core::litter::is_litter;
 use plyfs_core::{Access, Kind, Node, Ply};
-use plyfs_plies::group::MEMBERS_MAX;
 use plyfs_plies::health::Condition;
+use plyfs_plies::health::MEMBERS_MAX;
 
 use crate::change::is_same;
 use crate::remotes::Purpose;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use plyfs_crypto::{CIPHERS, Cipher};
 use plyfs_objects::store::Url;
 use plyfs_plies::encrypt::Options;
-use plyfs_plies::group::MEMBERS_MAX;
+use plyfs_plies::health::MEMBERS_MAX;
 use toml::{Table, Value};
 
 use crate::fields::{Fault, Fields, assignments, encode, quoted, table};

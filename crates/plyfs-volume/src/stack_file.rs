@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use plyfs_crypto::Cipher;
 use plyfs_objects::store::Url;
-use plyfs_plies::group::MEMBERS_MAX;
+use plyfs_plies::health::MEMBERS_MAX;
 use toml::{Table, Value};
 use unicode_normalization::UnicodeNormalization;
 

@@ -107,9 +107,6 @@ impl Checking<'_> {
     fn report_stores(&self, behind: Option<plyfs_volume::Error>) {
         let ply = self.ply;
         let mut notices = Vec::from_iter(behind.map(|error| error.to_string()));
-        notices.extend(
-            ply.awaits_recovery().then(|| "a crash has left work, which a mount or --repair finishes".into()),
-        );
         notices.extend(self.volume.url_notices());
         notices.into_iter().for_each(|notice| self.notice(notice));
         for error in ply.damaged_stores() {

@@ -6,6 +6,7 @@
 //! gives the layout and argues the order of writes.
 
 mod block;
+mod drain;
 mod durability;
 mod finish;
 mod gaps;
@@ -120,6 +121,7 @@ pub fn adapt_ring(child: Arc<dyn Ply>, ring: Arc<Ring<dyn BlockCodec>>, period: 
     let root = child.root();
     let content = Arc::new_cyclic(|this| Content {
         is_local: child.vitals().is_local,
+        is_draining: child.vitals().is_draining,
         notes: Notes::new(child.clone(), ring.clone()),
         child,
         ring,
@@ -138,6 +140,7 @@ struct Content {
     child: Arc<dyn Ply>,
     /// Whether the child was a local folder at the start, which takes several writes as cheaply as one.
     is_local: bool,
+    is_draining: bool,
     ring: Arc<Ring<dyn BlockCodec>>,
     nodes: NodeTable<ContentNode>,
     notes: Notes,

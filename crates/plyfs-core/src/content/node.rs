@@ -12,8 +12,8 @@ use super::xattr::Stored;
 use super::{Content, layout};
 use crate::names::Directory;
 use crate::{
-    Access, Attr, Cover, DirEntry, File, Finding, Found, Inspect, Judge, Kind, NewNode, Node, Rename, Result,
-    SetAttr, SetXattr, Space, downcast,
+    Access, Attr, Cover, DirEntry, Errno, File, Finding, Found, Inspect, Judge, Kind, NewNode, Node, Rename,
+    Result, SetAttr, SetXattr, Space, downcast,
 };
 
 pub(super) struct ContentNode {
@@ -62,6 +62,9 @@ impl ContentNode {
     }
 
     pub(super) fn handle(&self, access: Access) -> Result<Handle> {
+        if access == Access::Write && self.content.is_draining {
+            return Err(Errno::ROFS.into());
+        }
         let mut slot = self.open.lock();
         let earlier = slot.upgrade();
         let reused = earlier.is_some();
@@ -233,7 +236,11 @@ impl Node for ContentNode {
         if access == Access::Write {
             self.unlocked()?;
         }
-        if self.is_plain() { self.child.open(access) } else { Ok(Arc::new(self.handle(access)?)) }
+        match access {
+            _ if self.is_plain() => self.child.open(access),
+            Access::Write if self.content.is_draining => self.open_to_drain(),
+            _ => Ok(Arc::new(self.handle(access)?)),
+        }
     }
 
     fn xattr(&self, name: &OsStr) -> Result<Vec<u8>> {

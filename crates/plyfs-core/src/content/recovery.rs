@@ -83,6 +83,9 @@ impl Content {
             self.recovery.is_due.store(false, Ordering::Relaxed);
             return Ok(());
         };
+        if self.is_draining {
+            return Err(Errno::ROFS.into());
+        }
         note.check_writable()?;
         *self.recovery.moved.lock() = Some(Vec::new());
         let walked = self.walk(&notes, go_on);

@@ -1,6 +1,6 @@
 //! Has btrfs overwrite the files at the top of the private directory in place.
 //!
-//! Those are the records and journals of groups, which are written before anything is deleted. They get all their
+//! Those are the state files of mirrors, which are written before anything is deleted. They get all their
 //! room beforehand, but that is no help on a full disk that copies on write. They have checksums of their own.
 
 use std::fs::File;

@@ -233,7 +233,7 @@ impl Ply for FolderPly {
             is_local,
             cache: mount.filter(|_| is_local),
             device: is_local.then_some(device),
-            has_copies: false,
+            ..Vitals::default()
         }
     }
 }

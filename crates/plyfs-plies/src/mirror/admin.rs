@@ -11,7 +11,7 @@ use super::fs::MirrorNode;
 use super::keeper::Keeper;
 use super::members::{Elected, Members, Resyncing, elect};
 use super::{Member, Mirror, Nesting, Setup, Shared, Tops};
-use crate::group::MEMBERS_MAX;
+use crate::health::MEMBERS_MAX;
 use crate::health::{Condition, MemberHealth};
 use crate::watchdog::Lifeline;
 use crate::workers;

@@ -68,7 +68,7 @@ pub(crate) enum Nesting {
     Top,
     /// Before the mirror above reads its own state.
     UnderMirror,
-    /// Never, since its files are pieces.
+    /// Never, since its files are the pieces of a [released](crate::v1) ply.
     UnderCode,
 }
 
@@ -81,6 +81,8 @@ pub(crate) struct Setup {
     pub(crate) level: u8,
     pub(crate) nesting: Nesting,
     pub(crate) access: Access,
+    /// Whether it takes removals and holes, though it is open for reading.
+    pub(crate) is_draining: bool,
     /// Whether to use threads.
     pub(crate) background: bool,
     pub(crate) stack_key: Arc<OnceLock<Key>>,
@@ -135,7 +137,13 @@ impl Shared {
 
     /// Makes everything durable, and ends the period.
     fn settle(&self) -> Result<()> {
-        if self.setup.access == Access::Read { Ok(()) } else { self.log.settle(&self.gate) }
+        match self.setup.access {
+            Access::Write => self.log.settle(&self.gate),
+            _ if self.setup.is_draining => {
+                self.members.current().iter().try_for_each(|link| link.ply.settle())
+            }
+            Access::Read => Ok(()),
+        }
     }
 
     /// Closes all that is still open in members that are no longer current, so that their disks can be unmounted.
@@ -172,7 +180,7 @@ impl Ply for Mirror {
         };
         let has_copies = members.health().iter().filter(is_at_hand).count() > 1
             || members.current().iter().any(|link| link.ply.vitals().has_copies);
-        Vitals { has_copies, ..Vitals::default() }
+        Vitals { has_copies, is_draining: self.tops.shared.setup.is_draining, ..Vitals::default() }
     }
 }
 

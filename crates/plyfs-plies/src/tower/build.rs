@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use plyfs_core::{Errno, Error, Ply, Result};
+use plyfs_core::{Access, Errno, Error, Ply, Result};
 
 use super::plan::Above;
-use super::{Built, Ground, Plan, Shape, Tower};
+use super::{Built, Plan, Shape, Tower};
 use crate::encrypt::{self, Keyring};
-use crate::group::{self, Group, Scheme};
 use crate::mirror::{self, Mirror, Nesting, Opened, VerifierSlot};
-use crate::split;
 use crate::switch::Switch;
+use crate::v1::{self, Released};
 use crate::watchdog::{Lifeline, Watched};
 
 /// What a ply gets from those above it.
@@ -54,31 +53,31 @@ impl Tower {
         if !plan.has_level(above) {
             return self.bare(plan, above, context);
         }
-        let (ply, built): (Arc<dyn Ply>, _) = match (self.group_setup(plan, above, context), &plan.over[..]) {
-            (Some(setup), _) => {
-                Group::open(setup).map(|group| (group.clone() as _, Built::Group(Arc::downgrade(&group))))?
-            }
-            (None, [] | [_]) => {
-                let child = match plan.over.first() {
-                    Some(child) => self.build(child, plan.below(above), context),
-                    None => self.bare(plan, above, context),
-                };
-                let switch = Switch::new(child?, above.level);
-                (switch.clone(), Built::Switch(Arc::downgrade(&switch)))
-            }
-            (None, _) => {
-                let opened = Mirror::open(
-                    self.mirror_setup(plan, above, context),
-                    self.mirror_members(plan, context),
-                )?;
-                let mirror = opened.mirror.clone();
-                match context.verifier.as_ref().filter(|verifying| verifying.slot.get().is_none()) {
-                    Some(verifying) => verifying.waiting.lock().push(opened),
-                    None => self.recover(opened)?,
+        let (ply, built): (Arc<dyn Ply>, _) =
+            match (self.released_setup(plan, above, context), &plan.over[..]) {
+                (Some(setup), _) => Released::open(&setup)
+                    .map(|ply| (ply.clone() as _, Built::Released(Arc::downgrade(&ply))))?,
+                (None, [] | [_]) => {
+                    let child = match plan.over.first() {
+                        Some(child) => self.build(child, plan.below(above), context),
+                        None => self.bare(plan, above, context),
+                    };
+                    let switch = Switch::new(child?, above.level);
+                    (switch.clone(), Built::Switch(Arc::downgrade(&switch)))
                 }
-                (mirror.clone(), Built::Mirror(Arc::downgrade(&mirror)))
-            }
-        };
+                (None, _) => {
+                    let opened = Mirror::open(
+                        self.mirror_setup(plan, above, context),
+                        self.mirror_members(plan, context),
+                    )?;
+                    let mirror = opened.mirror.clone();
+                    match context.verifier.as_ref().filter(|verifying| verifying.slot.get().is_none()) {
+                        Some(verifying) => verifying.waiting.lock().push(opened),
+                        None => self.recover(opened)?,
+                    }
+                    (mirror.clone(), Built::Mirror(Arc::downgrade(&mirror)))
+                }
+            };
         self.built.lock().insert(plan.name.clone(), (above.level, built, context.clone()));
         Ok(ply)
     }
@@ -93,7 +92,7 @@ impl Tower {
     /// A ply with one child or none, without any unsaid one on top of it.
     fn bare(self: &Arc<Self>, plan: &Plan, above: Above, context: &Context) -> Result<Arc<dyn Ply>> {
         match (&plan.shape, &plan.over[..]) {
-            (Shape::Store(open), []) => Ok(self.watched(open(self.ground.access)?, context)),
+            (Shape::Store(open), []) => Ok(self.watched(open(self.access())?, context)),
             (Shape::Tree(tree), _) => Ok(self.watched(tree.open(&self.beneath())?, context)),
             (Shape::Encrypt(options), [child]) => self.encrypt(child, plan.below(above), context, *options),
             (Shape::Trace, [child]) => self.build(child, above, context),
@@ -142,51 +141,40 @@ impl Tower {
         Ok(keyring)
     }
 
-    /// What the group of an erasure or split ply is made of, or the unsaid one over an encrypt ply.
-    pub(super) fn group_setup(
+    /// What a released erasure or split is made of, or the unsaid one over an encrypt ply.
+    pub(super) fn released_setup(
         self: &Arc<Self>,
         plan: &Plan,
         above: Above,
         context: &Context,
-    ) -> Option<group::Setup> {
+    ) -> Option<v1::Setup> {
         let context = Context { verifier: None, nesting: Nesting::UnderCode, ..context.clone() };
-        // Each goes by the plan of the moment, in which the child at an index may have become a mirror.
-        let member = |name: &str, index: Option<usize>| {
-            let (tower, parent, context) = (self.clone(), plan.name.clone(), context.clone());
-            group::Member::new(name, move || {
-                let (parent, above) = tower.locate(&parent)?;
-                let Some(index) = index else { return tower.bare(&parent, above, &context) };
-                tower.build(parent.over.get(index).ok_or(Errno::NOENT)?, parent.below(above), &context)
-            })
+        let member = |own: &Plan, above, build: fn(&Arc<Self>, &Plan, Above, &Context) -> _| {
+            let (name, tower, own, context) =
+                (own.past_traces().name.clone(), self.clone(), own.clone(), context.clone());
+            v1::Member { name, connect: Box::new(move || build(&tower, &own, above, &context)) }
         };
-        let (scheme, members): (Scheme, _) = match &plan.shape {
-            Shape::Encrypt(_) => (split::scheme(1), vec![member(&plan.name, None)]),
-            Shape::Coded(scheme) => {
-                let children = plan.over.iter().enumerate();
-                (
-                    scheme.clone(),
-                    children.map(|(index, child)| member(&child.past_traces().name, Some(index))).collect(),
-                )
+        let (code, members) = match plan.shape {
+            Shape::Encrypt(_) => (v1::Code::Split, vec![member(plan, above, Self::bare)]),
+            Shape::Released(code) => {
+                (code, plan.over.iter().map(|child| member(child, plan.below(above), Self::build)).collect())
             }
             _ => return None,
         };
-        let Ground { volume, access, background, .. } = self.ground;
-        Some(group::Setup {
-            level: above.level,
-            access,
-            background,
-            ..group::Setup::new(scheme, members, volume)
-        })
+        let (volume, level, is_draining) = (self.ground.volume, above.level, self.is_draining());
+        Some(v1::Setup { code, members, volume, level, is_draining })
     }
 
     pub(super) fn mirror_setup(&self, plan: &Plan, above: Above, context: &Context) -> mirror::Setup {
-        let ground = self.ground.clone();
+        // A released ply takes no log.
+        let (ground, is_over_released) = (self.ground.clone(), plan.has_released(above));
         mirror::Setup {
             name: plan.name.clone(),
             volume: ground.volume,
             level: above.level,
             nesting: context.nesting,
-            access: ground.access,
+            access: if is_over_released { Access::Read } else { self.access() },
+            is_draining: is_over_released && self.is_draining(),
             background: ground.background,
             stack_key: ground.stack_key,
             memory: ground.memory,

@@ -2,16 +2,17 @@
 //!
 //! A member is named as its ply is, past any traces.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
-use plyfs_core::{Access, Errno, Error, Node, Result};
+use plyfs_core::{Errno, Error, Node, Result};
 
 use super::build::Context;
 use super::{Built, Shape, Tower};
-use crate::group::{Group, Setup};
 use crate::health::{Condition, MemberHealth};
 use crate::mirror::{self, Mirror};
 use crate::switch::{Adopt, Switch};
+use crate::v1::{self, Released};
 use crate::watchdog::Watched;
 
 fn not_there(name: &str) -> Error {
@@ -19,8 +20,8 @@ fn not_there(name: &str) -> Error {
 }
 
 impl Built {
-    fn group(&self) -> Option<Arc<Group>> {
-        if let Self::Group(group) = self { group.upgrade() } else { None }
+    fn released(&self) -> Option<Arc<Released>> {
+        if let Self::Released(ply) = self { ply.upgrade() } else { None }
     }
 
     fn switch(&self) -> Option<Arc<Switch>> {
@@ -55,16 +56,16 @@ impl Tower {
 
     fn mirror(&self, name: &str) -> Result<Arc<Mirror>> {
         let (built, _) = self.find_built(name)?;
-        built.mirror().ok_or_else(|| match (built.switch(), built.group()) {
+        built.mirror().ok_or_else(|| match (built.switch(), built.released()) {
             (Some(_), _) => Error::new(Errno::BUSY, "it is the only copy"),
-            (_, Some(_)) => Error::new(Errno::INVAL, "only a mirror can do that"),
+            (_, Some(_)) => v1::read_only(),
             _ => not_there(name),
         })
     }
 
     /// The names of the plies in use that have members.
     pub fn with_members(&self) -> Vec<String> {
-        let has_members = |built: &Built| built.group().is_some() || built.mirror().is_some();
+        let has_members = |built: &Built| built.released().is_some() || built.mirror().is_some();
         self.bottom_up().into_iter().filter(|(_, built)| has_members(built)).map(|(name, _)| name).collect()
     }
 
@@ -76,22 +77,19 @@ impl Tower {
             let name = built.switch().and(self.locate(name).ok())?.0.over.first()?.past_traces().name.clone();
             Some(vec![MemberHealth { condition: Condition::Current, ..MemberHealth::missing(name) }])
         };
-        let of_group = || built.group().map(|group| group.health());
-        built.mirror().map(|mirror| mirror.health()).or_else(of_group).or_else(only_child).unwrap_or_default()
-    }
-
-    /// Whether a crash has left work that only opening the stack for writing can finish.
-    pub fn awaits_recovery(&self) -> bool {
-        self.bottom_up().iter().filter_map(|(_, built)| built.group()).any(|group| group.awaits_recovery())
+        let of_released = || built.released().map(|ply| ply.health());
+        built
+            .mirror()
+            .map(|mirror| mirror.health())
+            .or_else(of_released)
+            .or_else(only_child)
+            .unwrap_or_default()
     }
 
     /// Brings every store that is there up to date. Goes on past one that fails, and returns the first error.
     pub fn catch_up(&self) -> Result<()> {
-        let catch_up = |(_, built): &(String, Built)| match built.group() {
-            Some(group) => group.catch_up(),
-            None => built.mirror().map_or(Ok(()), |mirror| mirror.catch_up()),
-        };
-        self.bottom_up().iter().map(catch_up).fold(Ok(()), Result::and)
+        let mirrors = self.bottom_up().into_iter().filter_map(|(_, built)| built.mirror());
+        mirrors.map(|mirror| mirror.catch_up()).fold(Ok(()), Result::and)
     }
 
     fn mirror_member(self: &Arc<Self>, name: &str, index: usize) -> Result<mirror::Member> {
@@ -126,10 +124,7 @@ impl Tower {
     /// Puts the child that the plan has at `index` in the place of the member there, to be filled.
     pub fn replace(self: &Arc<Self>, name: &str, index: usize) -> Result<()> {
         let old = self.members(name).into_iter().nth(index).ok_or_else(|| not_there(name))?.name;
-        let Some(group) = self.find_built(name)?.0.group() else {
-            return self.mirror(name)?.replace(&old, self.mirror_member(name, index)?);
-        };
-        group.replace(&old, self.setup(name)?.members.into_iter().nth(index).ok_or(Errno::NOENT)?)
+        self.mirror(name)?.replace(&old, self.mirror_member(name, index)?)
     }
 
     /// Takes a member out of the mirror `name`, and leaves its files as they are.
@@ -148,29 +143,36 @@ impl Tower {
         self.mirror(name)?.reattach(member)
     }
 
-    fn setup(self: &Arc<Self>, name: &str) -> Result<Setup> {
-        let ((plan, above), context) =
-            (self.locate(name)?, self.find_built(name).map(|(_, context)| context));
-        Ok(self.group_setup(&plan, above, &context.unwrap_or_default()).ok_or(Errno::INVAL)?)
-    }
-
     /// In a tower that is not open, makes a member of each ply win, from the bottom up, wherever that ply's members
     /// have diverged or none is current. Gives how many conflict copies that made, or `None` if there was no choice.
+    ///
+    /// A released ply cannot merge, nor can a mirror above one. There the losers count as missing from then on.
     pub fn prefer(self: &Arc<Self>, winners: &[(&str, &str)]) -> Result<Option<usize>> {
+        self.is_draining.store(true, Ordering::Relaxed);
+        let context = Context::default();
         for (name, member) in winners {
-            if matches!(self.locate(name)?.0.shape, Shape::Mirror) {
+            let (plan, above) = self.locate(name)?;
+            if matches!(plan.shape, Shape::Mirror) {
                 self.preferred.lock().insert((*name).into(), (*member).into());
                 continue;
             }
-            let setup = self.setup(name)?;
+            let setup = self.released_setup(&plan, above, &context).ok_or(Errno::INVAL)?;
             // For the mirrors under it to make their choice.
-            setup.members.iter().for_each(|member| _ = member.connect().and_then(|ply| ply.settle()));
-            let reading = Setup { access: Access::Read, ..setup.clone() };
-            if Group::open(reading).is_err_and(|error| error.is(Errno::UCLEAN) || error.is(Errno::NODEV)) {
-                let conflicts = Group::prefer(setup, member)?;
-                *self.conflicts.lock().get_or_insert(0) += conflicts;
+            setup.members.iter().for_each(|member| _ = (member.connect)().and_then(|ply| ply.settle()));
+            if v1::prefer(&setup, member)? {
+                self.conflicts.lock().get_or_insert(0);
             }
         }
-        self.open()?.settle().map(|()| self.conflicts.lock().take())
+        let top = self.open()?;
+        for (name, _) in winners {
+            let (plan, above) = self.locate(name)?;
+            for (child, health) in plan.over.iter().zip(self.members(name)) {
+                if health.condition == Condition::Diverged && plan.has_released(above) {
+                    v1::disown(&*self.build(child, plan.below(above), &context)?, above.level)?;
+                    self.conflicts.lock().get_or_insert(0);
+                }
+            }
+        }
+        top.settle().map(|()| self.conflicts.lock().take())
     }
 }

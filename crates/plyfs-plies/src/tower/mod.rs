@@ -6,6 +6,7 @@ mod plan;
 mod tree;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -18,10 +19,10 @@ use self::plan::Above;
 pub use self::plan::{Plan, Shape};
 pub use self::tree::{Beneath, Tree};
 use crate::encrypt::Keyring;
-use crate::group::{Group, Setup};
 use crate::mirror::{self, Mirror};
 use crate::switch::Switch;
 use crate::trace::{Figures, Meter, Probe};
+use crate::v1::{self, Released};
 
 /// What every ply of a tower is built with.
 #[derive(Clone)]
@@ -33,8 +34,22 @@ pub struct Ground {
     pub all_keys: Vec<Fingerprint>,
     /// The volume's id.
     pub volume: [u8; 16],
-    /// Whether anything may be written.
+    /// Whether anything may be written. A stack that has a [released](crate::v1) ply is opened for reading whatever
+    /// this says, unless it is draining.
     pub access: Access,
+    /// Whether a stack that has a released ply is opened to be emptied. That needs [`Access::Write`]. It then takes
+    /// three changes, also through the encrypt plies and mirrors above that ply, and gives `EROFS` for any other:
+    ///
+    /// - `unlink` and `rmdir`, on every member that is there. After a kill the entry is whole or gone: such a tower
+    ///   hides an entry that too few members have. **So it also hides one that too many have lost**, which any other
+    ///   tower shows, with `EIO`. Only what is shown is removed, so the members may keep remains and their own files.
+    /// - `punch_hole`, on a file opened for writing. It frees the whole stripes in the range, if the stores can. Even
+    ///   after a kill the file opens, and has its length and all its bytes outside the range. **The range must not be
+    ///   read again**: it may give zeros, `EIO` or, in a stack that does not encrypt, anything.
+    ///
+    /// They move times and counts of links as usual. A mirror above a released ply drains only its current members,
+    /// and gives `EUCLEAN` if any has diverged.
+    pub is_draining: bool,
     /// Whether mirrors and groups use threads.
     pub background: bool,
     /// Whether every ply is measured, and not only the traces.
@@ -65,6 +80,7 @@ impl Ground {
             all_keys: Vec::new(),
             volume,
             access: Access::Write,
+            is_draining: false,
             background: true,
             stats: false,
             stack_key: Arc::default(),
@@ -79,7 +95,7 @@ impl Ground {
 /// A ply that has members, or may gain some.
 #[derive(Clone)]
 enum Built {
-    Group(Weak<Group>),
+    Released(Weak<Released>),
     Mirror(Weak<Mirror>),
     Switch(Weak<Switch>),
 }
@@ -87,6 +103,8 @@ enum Built {
 /// A plan, and the plies that have been built from it and are still in use.
 pub struct Tower {
     ground: Ground,
+    is_released: bool,
+    is_draining: AtomicBool,
     /// Kept only where members may have to be opened again under them. A keyring takes them over.
     keys: Mutex<Vec<Key>>,
     keyring: Mutex<Weak<Keyring>>,
@@ -106,6 +124,8 @@ impl Tower {
     pub fn new(plan: Plan, mut ground: Ground) -> Arc<Self> {
         let keys = Mutex::new(std::mem::take(&mut ground.keys));
         Arc::new(Self {
+            is_released: plan.has_released(Above::default()),
+            is_draining: ground.is_draining.into(),
             ground,
             keys,
             keyring: Mutex::default(),
@@ -115,6 +135,15 @@ impl Tower {
             conflicts: Mutex::default(),
             meters: Mutex::default(),
         })
+    }
+
+    fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::Relaxed) && self.ground.access == Access::Write
+    }
+
+    /// What its stores are opened for.
+    fn access(&self) -> Access {
+        if self.is_released && !self.is_draining() { Access::Read } else { self.ground.access }
     }
 
     /// The keyring of a plan that [has one](Plan::has_keyring), while its top is in use.
@@ -131,23 +160,21 @@ impl Tower {
     /// Readies the empty stores at and under the ply `name` for their first use.
     pub fn create(self: &Arc<Self>, name: &str) -> Result<()> {
         let (plan, above) = self.locate(name)?;
+        if self.is_released {
+            return Err(v1::read_only());
+        }
         self.create_at(&plan, above)
     }
 
     fn create_at(self: &Arc<Self>, plan: &Plan, above: Above) -> Result<()> {
         plan.over.iter().try_for_each(|child| self.create_at(child, plan.below(above)))?;
-        match &plan.shape {
-            Shape::Tree(tree) => return tree.create(&self.beneath()),
-            Shape::Grouped => return Ok(()),
-            _ => {}
-        }
         let context = Context::default();
-        match self.group_setup(plan, above, &context).filter(|_| plan.has_level(above)) {
-            Some(setup) => Group::create(Setup { background: false, ..setup })?.settle(),
-            None if plan.over.len() > 1 => {
+        match &plan.shape {
+            Shape::Tree(tree) => tree.create(&self.beneath()),
+            Shape::Mirror if plan.over.len() > 1 => {
                 Mirror::create(&self.mirror_setup(plan, above, &context), self.mirror_members(plan, &context))
             }
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 

@@ -1,8 +1,8 @@
 //! A tree of plies that is yet to be built, and the two that it leaves unsaid.
 //!
 //! A store that is not under a mirror gets a switch, which lets it gain a copy while it is in use. And an encrypt ply
-//! needs pages that are written whole, which another encrypt ply does not give it, so the lower one gets a journal on
-//! top, unless a code between them already has one.
+//! needs pages that are written whole, which another encrypt ply does not give it, so release 0.1.0 put a split of one
+//! member on top of the lower one, unless a code stood between them. Today an objects ply always does.
 //! These rules, and the names by which plies know their members, look through a trace as if it were not there.
 
 use std::sync::Arc;
@@ -10,8 +10,7 @@ use std::sync::Arc;
 use plyfs_core::{Access, Ply, Result};
 
 use super::Tree;
-use crate::encrypt;
-use crate::group::Scheme;
+use crate::{encrypt, v1};
 
 /// One ply, and those under it.
 #[derive(Clone)]
@@ -38,8 +37,8 @@ pub enum Shape {
     Encrypt(encrypt::Options),
     /// See [`mirror`](crate::mirror).
     Mirror,
-    /// A code, such as that of [`erasure`](crate::erasure) or [`split`](crate::split), as wide as its children are many.
-    Coded(Scheme),
+    /// An erasure or split of the released format. See [`v1`].
+    Released(v1::Code),
     /// See [`trace`](crate::trace).
     Trace,
 }
@@ -75,9 +74,15 @@ impl Plan {
             _ if self.is_store() => !above.mirror,
             Shape::Store(_) | Shape::Tree(_) | Shape::Grouped => false,
             Shape::Encrypt(_) => above.needs_whole_pages,
-            Shape::Mirror | Shape::Coded(_) => true,
+            Shape::Mirror | Shape::Released(_) => true,
             Shape::Trace => false,
         }
+    }
+
+    /// Whether it, or any ply under it, is of the released format.
+    pub(super) fn has_released(&self, above: Above) -> bool {
+        (self.has_level(above) && matches!(self.shape, Shape::Encrypt(_) | Shape::Released(_)))
+            || self.over.iter().any(|child| child.has_released(self.below(above)))
     }
 
     /// What is above its children.
@@ -85,7 +90,7 @@ impl Plan {
         let needs_whole_pages = match self.shape {
             Shape::Trace => return above,
             Shape::Encrypt(_) => true,
-            Shape::Coded(_) | Shape::Tree(_) => false,
+            Shape::Released(_) | Shape::Tree(_) => false,
             _ => above.needs_whole_pages,
         };
         // A mirror names its files by its level, which an upgrade of the plies above it must not change.

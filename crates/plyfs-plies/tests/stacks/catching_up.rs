@@ -24,7 +24,7 @@ fn catch_up_around(text: &str, before: impl Fn(&Running), meanwhile: impl FnOnce
 
 #[test]
 fn a_write_under_a_name_that_then_goes_reaches_the_other_names() {
-    for text in ["m(.,.)", "r(.,.,.)"] {
+    for text in ["m(.,.)", "e(m(.,.))"] {
         for (linked_before, replaced) in [(false, false), (false, true), (true, false), (true, true)] {
             let before = |running: &Running| {
                 ["kept", "other"].into_iter().for_each(|name| running.write(name, 0, &noise(1, 20_000)));
@@ -48,7 +48,7 @@ fn a_write_under_a_name_that_then_goes_reaches_the_other_names() {
 
 #[test]
 fn random_changes_between_two_passes_all_arrive() {
-    for text in ["m(.,.)", "r(.,.,.)"] {
+    for text in ["m(.,.)", "e(m(.,.))"] {
         for seed in seeds(6) {
             println!("seed {seed}");
             catch_up_around(

@@ -45,24 +45,6 @@ fn mirror() {
 }
 
 #[test]
-fn erasure() {
-    in_folders("r(.,.,.)");
-    in_memory("e(r(.,.,.))", Some(1));
-    in_memory("R(.,.,.,.,.)", Some(0));
-}
-
-#[test]
-fn split() {
-    in_memory("x(.,.,.)", None);
-    in_memory("e(x(.,.))", None);
-}
-
-#[test]
-fn encrypt_over_encrypt() {
-    in_memory("e(e(.))", None);
-}
-
-#[test]
 fn random_stacks() {
     (0..2).for_each(|seed| in_memory(&shapes::random(seed), None));
 }

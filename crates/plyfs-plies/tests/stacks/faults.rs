@@ -15,7 +15,7 @@ fn start(text: &str) -> (Machine, Running) {
 
 #[test]
 fn a_full_store_catches_up_once_enough_has_been_deleted_anywhere() {
-    for text in ["m(.,.)", "r(.,.,.)"] {
+    for text in ["m(.,.)", "m(.,.,.)"] {
         for (old, new) in [("a/old", "b/new"), ("b/old", "a/new"), ("a/deep/old", "new")] {
             let (machine, running) = start(text);
             running.write(old, 0, &noise(1, 200_000));
@@ -32,7 +32,7 @@ fn a_full_store_catches_up_once_enough_has_been_deleted_anywhere() {
 
 #[test]
 fn full_stores_can_be_opened_after_a_kill_and_deleting_frees_their_room() {
-    for text in ["m(.,.)", "r(.,.,.)", "x(.,.)", "e(r(.,.,.))"] {
+    for text in ["m(.,.)", "e(m(.,.))"] {
         let (mut machine, running) = start(text);
         running.write("large", 0, &noise(1, 200_000));
         running.abandon();
@@ -42,7 +42,7 @@ fn full_stores_can_be_opened_after_a_kill_and_deleting_frees_their_room() {
         let running = Running::on(&machine, text, Access::Write, false).unwrap();
         assert!(tree::open_or_create(&*running.top.root(), "new").err().unwrap().is(Errno::NOSPC));
         running.rename("large", "renamed", Rename::NoReplace).unwrap();
-        running.node("renamed").open(Access::Write).unwrap().write_at(9, b"waits in the journal").unwrap();
+        running.node("renamed").open(Access::Write).unwrap().write_at(9, b"overwritten").unwrap();
         running.unlink("renamed");
         running.write("new", 0, &noise(2, 150_000));
         running.tower.catch_up().unwrap();
@@ -52,7 +52,7 @@ fn full_stores_can_be_opened_after_a_kill_and_deleting_frees_their_room() {
 
 #[test]
 fn a_repair_changes_nothing_once_a_store_has_dropped_out() {
-    for text in ["e(m(.,.))", "m(e(.),e(.))", "e(r(.,.,.))", "e(x(m(.,.),.))"] {
+    for text in ["e(m(.,.))", "m(e(.),e(.))"] {
         for opened in [false, true] {
             let (machine, running) = start(text);
             running.write("f", 0, &noise(1, 50_000));
@@ -93,37 +93,8 @@ fn an_inner_mirror_that_has_fallen_back_to_its_stale_store_does_not_lead() {
 }
 
 #[test]
-fn a_store_that_returns_does_not_spoil_a_rename_that_was_cut_short() {
-    let (text, mut halts) = ("r(.,.,.)", 0);
-    for calls in 0.. {
-        let (mut machine, running) = start(text);
-        running.write("new", 0, &noise(1, 20_000));
-        running.write("old", 0, &noise(2, 20_000));
-        running.top.settle().unwrap();
-        machine.unplug(2);
-        running.write("other", 0, b"missed");
-        let before = running.contents();
-        machine.fail_after(1, calls);
-        let _ = running.rename("new", "old", Rename::Replace);
-        if machine.refusals() == 0 {
-            running.abandon();
-            break;
-        }
-        halts += usize::from(running.tower.awaits_recovery());
-        machine.plug(2);
-        let _ = running.tower.catch_up();
-        running.abandon();
-        machine.restart();
-        let after = Running::on(&machine, text, Access::Write, false).unwrap().contents();
-        let renamed = after["/old"] == before["/new"] && !after.contains_key("/new");
-        assert!(renamed || after == before, "after {calls} calls: {after:?}");
-    }
-    assert_ne!(halts, 0);
-}
-
-#[test]
 fn a_file_that_is_opened_after_its_name_has_gone_has_its_last_changes() {
-    for text in ["m(.,.)", "r(.,.,.)", "x(.,.)"] {
+    for text in ["m(.,.)", "e(m(.,.))"] {
         let (_machine, running) = start(text);
         running.write("f", 0, &noise(1, 10_000));
         running.top.settle().unwrap();

@@ -9,7 +9,7 @@ use plyfs_testkit::{Machine, noise, seeds};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::rig::Running;
-use crate::shapes;
+use crate::{released, shapes};
 
 const WILD: [u64; 12] = [
     0,
@@ -48,11 +48,21 @@ pub fn put(frame: &mut [u8], at: usize, number: u64) {
     *checksum = xxh3_64(body).to_le_bytes();
 }
 
-/// Leaves stores that are dirty, with pages, a hole, a header and a rename in their journals.
+/// Leaves stores that are dirty, with pages, a hole, a length and a rename in their logs or journals.
 fn killed(text: &str) -> Machine {
+    let fill =
+        |running: &Running| ["f", "g"].into_iter().for_each(|name| running.write(name, 0, &noise(1, 30_000)));
+    if !text.starts_with('m') {
+        let machine = released::machine(text, fill);
+        for store in machine.stores() {
+            let change = released::change(&*store, "f", 1..2, (3, &[5; 4096]), 31_000);
+            released::crash(&*store, &[change, released::rename(&*store, "g", "h", Rename::NoReplace)]);
+        }
+        return machine;
+    }
     let mut machine = Machine::new(shapes::stores(text), 0);
     let running = Running::on(&machine, text, Access::Write, true).unwrap();
-    ["f", "g"].into_iter().for_each(|name| running.write(name, 0, &noise(1, 30_000)));
+    fill(&running);
     running.top.settle().unwrap();
     running.node("g").open(Access::Write).unwrap().punch_hole(0, 20_000).unwrap();
     running.rename("g", "h", Rename::NoReplace).unwrap();
@@ -144,7 +154,8 @@ fn a_frame_of_a_newer_version_is_refused_and_left_alone() {
         let store = machine.stores().remove(1);
         rewrite(&*store, name, 0, |start| start + (1 << 24));
         let before = stored(&*store, name);
-        let error = Running::on(&machine, text, Access::Write, false).err().unwrap();
+        let opened = Running::on(&machine, text, Access::Write, false);
+        let error = opened.and_then(|running| running.node("f").open(Access::Read)).err().unwrap();
         assert!(
             error.is(Errno::PROTO) && error.to_string().contains("newer plyfs"),
             "{name} of {text}: {error}"
@@ -169,22 +180,5 @@ fn a_field_that_a_later_release_adds_to_a_frame_is_ignored() {
             tree::write_durably(&*directory_of(&*store, name), name, &bytes).unwrap();
         }
         assert_eq!(contents(&machine), contents(&unchanged));
-    }
-}
-
-#[test]
-fn recovery_sets_aside_the_old_pieces_of_a_file_that_another_store_has_lost() {
-    for deleted in [true, false] {
-        let machine = killed("x(.,.)");
-        let [whole, lacking] = [0, 1].map(|index| machine.stores().remove(index));
-        rewrite(&*whole, "h", 16, |_born| 0);
-        let top = lacking.root();
-        if deleted { top.unlink("h".as_ref()) } else { tree::write_durably(&*top, "h", b"half") }.unwrap();
-        let piece = whole.root().lookup("h".as_ref()).unwrap();
-
-        drop(Running::on(&machine, "x(.,.)", Access::Write, false).unwrap());
-        let aside = directory_of(&*whole, "aside-0").lookup("aside-0".as_ref()).unwrap().node;
-        let kept = aside.lookup(&aside.list().unwrap()[0].name).unwrap();
-        assert!(Arc::ptr_eq(&kept.node, &piece.node) && kept.attr.size == piece.attr.size);
     }
 }

@@ -7,13 +7,12 @@ use std::path::Path;
 use plyfs_core::{Access, Inspect, SetXattr};
 use plyfs_testkit::noise;
 
-use crate::rig::Rig;
+use crate::rig::{Rig, Running};
 use crate::shapes;
 
-const STACKS: [&str; 6] =
-    ["e(m(.,.))", "e(r(.,.,.))", "e(R(.,.,.,.))", "m(e(.),e(.))", "r(e(.),e(.),e(.))", "e(x(m(.,.),m(.,.)))"];
+const STACKS: [&str; 2] = ["e(m(.,.))", "m(e(.),e(.))"];
 
-fn put(path: &Path, offset: u64, bytes: &[u8]) {
+pub fn put(path: &Path, offset: u64, bytes: &[u8]) {
     File::options().write(true).open(path).unwrap().write_all_at(bytes, offset).unwrap();
 }
 
@@ -23,7 +22,7 @@ fn last_page(path: &Path) -> u64 {
 
 type Damage = (&'static str, fn(&Path));
 
-const DAMAGE: [Damage; 9] = [
+pub const DAMAGE: [Damage; 9] = [
     ("a changed page", |path| put(path, 5 * 4096 + 77, b"rot")),
     ("a zeroed page", |path| put(path, 7 * 4096, &[0; 4096])),
     ("a changed first page", |path| put(path, 20, b"rot")),
@@ -35,14 +34,16 @@ const DAMAGE: [Damage; 9] = [
     ("a deleted directory", |path| fs::remove_dir_all(path.parent().unwrap()).unwrap()),
 ];
 
-fn filled(text: &str) -> Rig {
-    let rig = Rig::new(text);
-    let running = rig.open();
+pub fn fill(running: &Running) {
     running.write("d/large", 0, &noise(1, 150_000));
     running.write(&format!("d/{}", "long".repeat(50)), 0, b"small");
     running.node("d/large").set_xattr("user.k".as_ref(), b"v", SetXattr::Any).unwrap();
     running.symlink("d/link", "large");
-    drop(running);
+}
+
+fn filled(text: &str) -> Rig {
+    let rig = Rig::new(text);
+    fill(&rig.open());
     rig
 }
 
@@ -52,7 +53,7 @@ fn any_damage_to_one_store_is_read_around_and_repaired() {
         let rig = filled(text);
         let expected = rig.open().contents();
         for (store, (name, damage)) in
-            (0..shapes::stores(text).min(3)).flat_map(|store| DAMAGE.map(|damage| (store, damage)))
+            (0..shapes::stores(text)).flat_map(|store| DAMAGE.map(|damage| (store, damage)))
         {
             println!("{name} in store {store}");
             damage(&rig.largest(store));
@@ -68,7 +69,7 @@ fn any_damage_to_one_store_is_read_around_and_repaired() {
 
 #[test]
 fn reading_mends_the_page_that_it_had_to_read_around() {
-    for text in ["e(m(.,.))", "e(r(.,.,.))", "m(e(.),e(.))", "r(e(.),e(.),e(.))", "e(x(m(.,.),.))"] {
+    for text in STACKS {
         let rig = filled(text);
         let expected = rig.open().contents();
         for (_, damage) in &DAMAGE[..2] {
@@ -83,7 +84,7 @@ fn reading_mends_the_page_that_it_had_to_read_around() {
 
 #[test]
 fn every_store_may_have_lost_another_page() {
-    for text in &STACKS[..5] {
+    for text in STACKS {
         let rig = filled(text);
         let expected = rig.open().contents();
         (0..shapes::stores(text))
@@ -138,24 +139,17 @@ fn an_older_and_shorter_copy_is_replaced_and_kept() {
 }
 
 #[test]
-fn what_a_group_keeps_of_plain_files_is_closed_to_other_users() {
+fn what_a_mirror_keeps_of_plain_files_is_closed_to_other_users() {
     use std::os::unix::fs::MetadataExt;
-    let rig = filled("R(.,.,.,.)");
+    let rig = filled("m(.,.,.)");
     DAMAGE[0].1(&rig.largest(0));
     rig.check(Inspect::Repair);
-    for name in ["journal-0", "aside-0"] {
-        assert_eq!(
-            rig.store(0).join(".plyfs/plies").join(name).metadata().unwrap().mode() & 0o077,
-            0,
-            "{name}"
-        );
-    }
+    assert_eq!(rig.store(0).join(".plyfs/plies/aside-0").metadata().unwrap().mode() & 0o077, 0);
 }
 
 #[test]
 fn without_authentication_only_a_majority_decides() {
-    for (text, decided) in [("m(.,.)", false), ("m(.,.,.)", true), ("r(.,.,.)", false), ("R(.,.,.,.)", true)]
-    {
+    for (text, decided) in [("m(.,.)", false), ("m(.,.,.)", true)] {
         let rig = filled(text);
         let (expected, good) = (rig.open().contents(), fs::read(rig.largest(1)).unwrap());
         DAMAGE[0].1(&rig.largest(0));
@@ -169,17 +163,8 @@ fn without_authentication_only_a_majority_decides() {
 }
 
 #[test]
-fn erasure_takes_its_share_of_room_and_little_more() {
-    use std::os::unix::fs::MetadataExt;
-    let (rig, len) = (Rig::new("e(r(.,.,.,.))"), 12 << 20);
-    rig.open().write("f", 0, &noise(2, len));
-    let used: u64 = (0..4).map(|store| fs::metadata(rig.largest(store)).unwrap().blocks() * 512).sum();
-    assert!((1.0..1.015).contains(&(used as f64 / (len as f64 * 4.0 / 3.0))), "{used}");
-}
-
-#[test]
 fn a_restored_name_is_one_file_with_the_others_again() {
-    for text in ["m(.,.)", "r(.,.,.)"] {
+    for text in ["m(.,.)", "m(.,.,.)"] {
         for (store, lost) in [(0, "d/a"), (1, "d/a"), (0, "d"), (1, "d")] {
             let rig = Rig::new(text);
             rig.open().write("d/a", 0, &noise(1, 20_000));
@@ -191,18 +176,5 @@ fn a_restored_name_is_one_file_with_the_others_again() {
             let contents = rig.without(&[1 - store]).try_open(Access::Read, false).unwrap().contents();
             assert_eq!(contents["/d/a"], contents["/e/b"], "{lost} of store {store}");
         }
-    }
-}
-
-#[test]
-fn a_file_that_a_lower_ply_finds_damaged_anywhere_can_be_emptied() {
-    let rig = Rig::new("e(e(.))");
-    for page in 2..8 {
-        rig.open().write("f", 0, &noise(page, 20_000));
-        put(&rig.largest(0), page * 4096 + 50, b"rot");
-        let running = rig.open();
-        let file = running.node("f").open(Access::Write).unwrap();
-        file.set_len(0).unwrap();
-        assert_eq!(file.len().unwrap(), 0);
     }
 }

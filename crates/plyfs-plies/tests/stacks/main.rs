@@ -9,6 +9,7 @@ mod healing;
 mod logs;
 mod membership;
 mod merge_suite;
+mod released;
 mod rig;
 mod shapes;
 mod tended;

@@ -47,7 +47,7 @@ pub fn changes(running: &Running, seed: u64, count: u64) {
 
 #[test]
 fn a_store_that_was_away_is_not_believed_and_then_catches_up() {
-    for (text, seed) in ["m(.,.)", "e(m(.,.,.))", "e(r(.,.,.))", "m(e(.),e(.))"]
+    for (text, seed) in ["m(.,.)", "e(m(.,.,.))", "m(e(.),e(.))"]
         .into_iter()
         .flat_map(|text| seeds(2).map(move |seed| (text, seed)))
     {
@@ -82,7 +82,7 @@ fn a_store_that_was_away_is_not_believed_and_then_catches_up() {
 
 #[test]
 fn a_store_returns_by_itself_while_files_are_being_changed() {
-    for text in ["e(m(.,.))", "e(r(.,.,.))"] {
+    for text in ["e(m(.,.))", "e(m(.,.,.))"] {
         let rig = Rig::new(text);
         let running = rig.without(&[0]).try_open(Access::Write, true).unwrap();
         running.write("held", 0, &noise(3, 3 << 20));
@@ -115,7 +115,7 @@ fn a_store_returns_by_itself_while_files_are_being_changed() {
 
 #[test]
 fn catching_up_writes_only_what_changed() {
-    for text in ["e(m(.,.))", "e(r(.,.,.))"] {
+    for text in ["e(m(.,.))", "e(m(.,.,.))"] {
         let rig = Rig::new(text);
         ["a", "b"].into_iter().for_each(|name| rig.open().write(name, 0, &noise(4, 2 << 20)));
         rig.without(&[1]).open().write("b", 1 << 20, &[1; 9000]);
@@ -124,32 +124,6 @@ fn catching_up_writes_only_what_changed() {
         let copied = running.tower.members(&format!("{}2", &text[2..3]))[1].copied;
         assert!((1..=4 * 4096).contains(&copied), "{copied}");
     }
-}
-
-#[test]
-fn too_few_stores_are_named() {
-    let rig = Rig::new("r(.,.,.)");
-    let error = rig.without(&[0, 2]).try_open(Access::Write, false).err().unwrap();
-    assert!(
-        error.is(Errno::NODEV)
-            && ["`s0` is missing", "`s2` is missing"].iter().all(|part| error.to_string().contains(part)),
-        "{error}"
-    );
-    rig.without(&[0]).open().write("f", 0, b"new");
-    let error = rig.without(&[1]).try_open(Access::Write, false).err().unwrap();
-    assert!(error.to_string().contains("`s0` is stale"), "{error}");
-}
-
-#[test]
-fn stores_that_have_swapped_places_count_as_missing() {
-    let rig = Rig::new("R(.,.,.,.)");
-    rig.open().write("f", 0, &noise(5, 30_000));
-    let expected = rig.open().contents();
-    [(0, 9), (1, 0), (9, 1)]
-        .into_iter()
-        .for_each(|(from, to)| std::fs::rename(rig.store(from), rig.store(to)).unwrap());
-    let running = rig.open();
-    assert_eq!((running.behind().len(), running.contents()), (2, expected));
 }
 
 #[test]
@@ -238,13 +212,13 @@ fn a_lone_store_gains_a_copy_while_in_use_and_can_then_go() {
 
 #[test]
 fn a_lost_store_is_rebuilt_elsewhere_and_an_interrupted_rebuild_resumes() {
-    let rig = Rig::new("e(r(.,.,.))");
+    let rig = Rig::new("e(m(.,.))");
     changes(&rig.open(), 10, 80);
     std::fs::remove_dir_all(rig.store(1)).unwrap();
     std::fs::create_dir(rig.store(1)).unwrap();
     let running = rig.open();
     let expected = running.contents();
-    running.tower.replace("r2", 1).unwrap();
+    running.tower.replace("m2", 1).unwrap();
     drop(running);
 
     assert!(rig.without(&[0]).try_open(Access::Read, false).is_err());
@@ -288,7 +262,7 @@ fn a_store_cannot_be_added_twice() {
 
 #[test]
 fn open_files_let_go_of_a_store_that_has_gone() {
-    for text in ["m(.,.)", "m(e(.),e(.))", "r(.,.,.)"] {
+    for text in ["m(.,.)", "m(e(.),e(.))"] {
         let rig = Rig::new(text);
         let running = rig.open();
         running.write("held", 0, b"open");

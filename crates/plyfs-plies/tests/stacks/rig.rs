@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use plyfs_core::{Access, Errno, Finding, Inspect, Kind, NewNode, Node, Ply, Rename, Result, Severity, tree};
 use plyfs_plies::folder;
-use plyfs_plies::group::Condition;
+use plyfs_plies::health::Condition;
 use plyfs_plies::tower::{Plan, Tower};
 use plyfs_testkit::{Machine, MemoryStore};
 use tempfile::TempDir;
@@ -31,6 +31,14 @@ pub struct Running {
 
 impl Rig {
     pub fn new(text: &str) -> Self {
+        let rig = Self::empty(text);
+        let plan = rig.plan(text);
+        shapes::tower(plan.clone(), Access::Write, false).create(&plan.name).unwrap();
+        rig
+    }
+
+    /// With stores that hold nothing yet.
+    pub fn empty(text: &str) -> Self {
         println!("stack {text}");
         let rig = Self {
             text: text.into(),
@@ -39,8 +47,6 @@ impl Rig {
             on_settle: Arc::default(),
         };
         (0..16).for_each(|index| std::fs::create_dir(rig.store(index)).unwrap());
-        let plan = rig.plan(text);
-        shapes::tower(plan.clone(), Access::Write, false).create(&plan.name).unwrap();
         rig
     }
 

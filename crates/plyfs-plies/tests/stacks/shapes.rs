@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use plyfs_core::{Access, Errno, Ply, Result};
 use plyfs_crypto::Key;
+use plyfs_plies::encrypt;
 use plyfs_plies::tower::{Ground, Plan, Shape, Tower};
-use plyfs_plies::{encrypt, erasure, split};
+use plyfs_plies::v1::Code;
 use plyfs_testkit::{Layout, noise};
 
 pub type Opener = Arc<dyn Fn(usize, Access) -> Result<Arc<dyn Ply>> + Send + Sync>;
 
-/// `.` is a store, named `s0`, `s1` and so on. `e` encrypts, `m` mirrors, `t` traces, `x` splits, and `r` and `R` erase with
-/// one and two parities. Those are named by their letter and their place in the text, so the top is `m0` or the like.
+/// `.` is a store, named `s0`, `s1` and so on. `e` encrypts, `m` mirrors and `t` traces. `x` is a released split, and
+/// `r` and `R` are released erasure with one and two parities. Those are named by their letter and their place in the
+/// text, so the top is `m0` or the like.
 pub fn plan(text: &str, open: Opener) -> Plan {
     fn read(
         chars: &mut std::iter::Peekable<std::str::CharIndices<'_>>,
@@ -39,9 +41,9 @@ pub fn plan(text: &str, open: Opener) -> Plan {
             'e' => Shape::Encrypt(options),
             'm' => Shape::Mirror,
             't' => Shape::Trace,
-            'x' => Shape::Coded(split::scheme(over.len())),
-            'r' => Shape::Coded(erasure::scheme(over.len() - 1, 1)),
-            'R' => Shape::Coded(erasure::scheme(over.len() - 2, 2)),
+            'x' => Shape::Released(Code::Split),
+            'r' => Shape::Released(Code::Erasure { parity: 1 }),
+            'R' => Shape::Released(Code::Erasure { parity: 2 }),
             _ => panic!("no ply is written {letter}"),
         };
         Plan { name: format!("{letter}{at}"), shape, over }
@@ -60,20 +62,15 @@ pub fn stores(text: &str) -> usize {
 }
 
 pub fn layout(text: &str) -> Layout {
-    fn of(plan: &Plan, needs_whole_pages: bool) -> Layout {
-        let over = |needs| plan.over.iter().map(|child| of(child, needs)).collect::<Vec<_>>();
-        let encrypt = || Layout::Encrypt(Box::new(over(true).remove(0)));
+    fn of(plan: &Plan) -> Layout {
         match plan.shape {
             Shape::Store(_) => Layout::Store,
-            Shape::Mirror => Layout::Mirror(over(needs_whole_pages)),
-            Shape::Coded(ref scheme) => Layout::Coded(scheme.needed(), over(false)),
-            // Under another encrypt ply, one has a split into one share on top.
-            Shape::Encrypt(_) if needs_whole_pages => Layout::Coded(1, vec![encrypt()]),
-            Shape::Encrypt(_) => encrypt(),
-            _ => over(needs_whole_pages).remove(0),
+            Shape::Mirror => Layout::Mirror(plan.over.iter().map(of).collect()),
+            Shape::Encrypt(_) => Layout::Encrypt(Box::new(of(&plan.over[0]))),
+            _ => of(&plan.over[0]),
         }
     }
-    of(&plan(text, Arc::new(|_, _| Err(Errno::NOENT.into()))), false)
+    of(&plan(text, Arc::new(|_, _| Err(Errno::NOENT.into()))))
 }
 
 /// The stacks that `PLYFS_STACKS` names, or as many of `others` as it says, or else `count` of those.
@@ -84,21 +81,20 @@ pub fn chosen(others: impl Iterator<Item = String>, count: usize) -> Vec<String>
     }
 }
 
-/// A stack of at most eight stores.
+/// A stack of at most eight stores, with at most one encrypt ply over each.
 pub fn random(seed: u64) -> String {
-    fn grow(dice: &mut impl Iterator<Item = u8>, depth: usize) -> String {
-        let (letter, count) = match dice.next().unwrap() % if depth == 0 { 7 } else { 11 } {
+    fn grow(dice: &mut impl Iterator<Item = u8>, depth: usize, is_encrypted: bool) -> String {
+        let (letter, count) = match dice.next().unwrap() % if depth == 0 { 4 } else { 7 } {
             _ if depth == 3 => return ".".into(),
-            0 | 1 => ('e', 1),
-            2 => ('m', 2),
+            0 | 1 if !is_encrypted => ('e', 1),
+            0..=2 => ('m', 2),
             3 => ('m', 3),
-            4 => ('x', 2),
-            5 => ('r', 3),
-            6 => ('R', 4),
             _ => return ".".into(),
         };
-        format!("{letter}({})", (0..count).map(|_| grow(dice, depth + 1)).collect::<Vec<_>>().join(","))
+        let over: Vec<_> = (0..count).map(|_| grow(dice, depth + 1, is_encrypted || letter == 'e')).collect();
+        format!("{letter}({})", over.join(","))
     }
     let mut dice = noise(seed, 100_000).into_iter();
-    std::iter::repeat_with(|| grow(&mut dice, 0)).find(|text| (2..=8).contains(&stores(text))).unwrap()
+    let mut texts = std::iter::repeat_with(|| grow(&mut dice, 0, false));
+    texts.find(|text| (2..=8).contains(&stores(text))).unwrap()
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use plyfs_plies::folder::is_sequential;
-use plyfs_plies::group::MEMBERS_MAX;
+use plyfs_plies::health::MEMBERS_MAX;
 use plyfs_volume::{
     CIPHERS, Cipher, Deniability, Exposure, LayerKind, NewVolume, Spread, Stack, Url, parse_url,
 };

@@ -171,6 +171,9 @@ impl MirrorNode {
 
     pub(super) fn remove(&self, name: &OsStr, kind: Kind) -> Result<()> {
         let shared = &self.shared;
+        if shared.setup.is_draining {
+            return self.drain(name, kind);
+        }
         shared.check_writable()?;
         let (node, attr) = self.child(name)?.ok_or(Errno::NOENT)?;
         match (kind == Kind::Directory, node.kind == Kind::Directory) {
@@ -204,6 +207,6 @@ impl MirrorNode {
     }
 }
 
-fn remove_from(directory: &dyn Node, name: &OsStr, kind: Kind) -> Result<()> {
+pub(super) fn remove_from(directory: &dyn Node, name: &OsStr, kind: Kind) -> Result<()> {
     if kind == Kind::Directory { directory.rmdir(name) } else { directory.unlink(name) }
 }

@@ -11,7 +11,6 @@ use super::MirrorNode;
 use super::changes::Logged;
 use crate::copy::zero;
 use crate::faults::{UNCONCERNED, is_fault, reserved};
-use crate::mirror::Nesting;
 use crate::mirror::changelog::Change;
 use crate::mirror::members::{Answers, Link, is_lacking, no_copy};
 use crate::workers;
@@ -242,11 +241,8 @@ impl File for MirrorFile {
             return Err(Errno::BADF.into());
         }
         // It changes no byte, so a member that has no room is not left out.
-        let (shared, links) = (&self.node.shared, self.node.shared.members.current());
-        let results: Vec<_> = links.iter().map(|link| self.file(link)?.allocate(offset, len)).collect();
-        // A code would leave the whole mirror out, though it can take the write.
-        let is_enough = shared.setup.nesting == Nesting::UnderCode && results.iter().any(Result::is_ok);
-        if is_enough { Ok(()) } else { reserved(results.into_iter()) }
+        let links = self.node.shared.members.current();
+        reserved(links.iter().map(|link| self.file(link)?.allocate(offset, len)))
     }
 
     fn seek(&self, offset: u64, what: Seek) -> Result<Option<u64>> {

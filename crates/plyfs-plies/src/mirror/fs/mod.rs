@@ -1,6 +1,7 @@
 //! The tree that a mirror shows: what any current member has, so that a file which one has lost stays in sight.
 
 mod changes;
+mod drain;
 mod entries;
 mod file;
 mod lengths;

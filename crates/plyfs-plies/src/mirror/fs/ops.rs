@@ -118,6 +118,7 @@ impl Node for MirrorNode {
 
     fn open(&self, access: Access) -> Result<Arc<dyn File>> {
         match self.kind {
+            Kind::File if access == Access::Write && self.shared.setup.is_draining => self.open_to_drain(),
             Kind::File if access > self.shared.setup.access => Err(Errno::ROFS.into()),
             Kind::File => {
                 let file = MirrorFile::open(self.arc(), access)?;

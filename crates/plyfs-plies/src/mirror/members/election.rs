@@ -98,6 +98,10 @@ pub fn elect(setup: &Setup, members: &Members, seen: &Seen) -> Result<Elected> {
 
     let is_diverged = |one: &&Found| !one.is_within(lead);
     let diverged: Vec<_> = found.iter().filter(is_diverged).map(|one| one.link.name.clone()).collect();
+    if let Some(other) = diverged.first().filter(|_| setup.is_draining && setup.preferred.is_none()) {
+        let message = format!("`{}` and `{other}` were changed apart from each other", lead.link.name);
+        return Err(Error::new(Errno::UCLEAN, message));
+    }
     let can_merge = setup.access == Access::Write && setup.nesting != Nesting::UnderCode;
     let has = |head| found.iter().any(|one| one.is_whole() && one.state.history.has(head, None));
     let is_fresh = if can_merge {

@@ -5,8 +5,8 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::state::{Resyncing, State};
-use crate::group::Record;
 use crate::mirror::changelog::{History, Point, Segment};
+use crate::v1::Record;
 
 /// How many absences of each member are kept.
 const KEPT: usize = 3;
@@ -24,8 +24,7 @@ fn is_joining(number: u64) -> bool {
 }
 
 pub(super) fn parse(slot: &[u8]) -> Option<State> {
-    let Record { sequence, volume, member, dirty, incomplete, since, mut absences, .. } =
-        Record::parse(slot)?;
+    let Record { sequence, volume, member, dirty, incomplete, since, mut absences } = Record::parse(slot)?;
     let is_kept = |(index, (member, number)): &(usize, &(u64, u64))| {
         is_joining(*number) || absences[*index..].iter().filter(|later| later.0 == *member).count() <= KEPT
     };
