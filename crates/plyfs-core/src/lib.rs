@@ -14,6 +14,7 @@ pub mod content;
 pub mod draining;
 mod error;
 mod finding;
+pub mod health;
 mod interface;
 #[doc(hidden)]
 pub mod litter;

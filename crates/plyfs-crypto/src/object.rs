@@ -2,6 +2,10 @@
 
 use alloc::boxed::Box;
 
+use aes::Aes256;
+use ctr::Ctr128BE;
+use ctr::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
+
 use crate::cipher::{AES_256_GCM, Aead, Cipher};
 use crate::memory::scrubbed;
 use crate::siv::SivKey;
@@ -38,6 +42,17 @@ impl ObjectKeys {
     pub fn cipher_of(&self, cipher: &Cipher, context: &[u8]) -> ObjectCipher {
         let secret = Key::unannounced(|out| self.content.derive("object", context, out));
         ObjectCipher(scrubbed(|| (cipher.keyed)(&secret)))
+    }
+
+    /// XORs `bytes` with the key stream of `context`, from `offset` on. It authenticates nothing, so it is only for
+    /// bytes that are ciphertext already.
+    pub fn mask(&self, context: &[u8], offset: usize, bytes: &mut [u8]) {
+        let secret = Key::unannounced(|out| self.content.derive("mask", context, out));
+        scrubbed(|| {
+            let mut stream = Ctr128BE::<Aes256>::new(secret.expose().into(), &Default::default());
+            stream.seek(offset as u64);
+            stream.apply_keystream(bytes);
+        });
     }
 }
 

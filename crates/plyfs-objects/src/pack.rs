@@ -9,9 +9,10 @@ use plyfs_core::{Error, Result};
 use plyfs_crypto::{ObjectCipher, TAG_LEN};
 use zstd::bulk::{Compressor, Decompressor};
 
+use crate::Sizes;
 use crate::store::{Name, clip};
 use crate::tree::{Extent, Stage, Usage};
-use crate::vault::{Label, SIZES, Vault, random_id, size_for};
+use crate::vault::{Label, Vault, random_id};
 
 const FRAME: usize = 4096;
 const BODY: usize = FRAME - TAG_LEN;
@@ -55,8 +56,8 @@ pub fn frames(payload: Range<usize>) -> Range<usize> {
 }
 
 /// The size of the object that holds so much payload.
-pub fn size(used: usize) -> usize {
-    size_for(frames(0..used).end).unwrap_or(SIZES[SIZES.len() - 1])
+pub fn size(sizes: Sizes, used: usize) -> usize {
+    sizes.fit(frames(0..used).end).unwrap_or(sizes.largest())
 }
 
 /// The name and the cipher of one pack.
@@ -115,8 +116,8 @@ impl Builder {
     }
 
     /// The size of its object once `len` more bytes are added.
-    pub fn size_with(&self, len: usize) -> usize {
-        size(self.used + len)
+    pub fn size_with(&self, sizes: Sizes, len: usize) -> usize {
+        size(sizes, self.used + len)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -174,7 +175,7 @@ impl Builder {
 
     fn finish_as(self, vault: &Vault, id: u64) -> Pack {
         let seal = Seal::new(vault, id, self.number);
-        Pack { id, seal, size: size(self.used), plain: Mutex::new(self.frames), object: OnceLock::new() }
+        Pack { id, seal, size: size(vault.sizes, self.used), plain: Mutex::new(self.frames), object: OnceLock::new() }
     }
 }
 
@@ -191,7 +192,7 @@ pub struct Pack {
 impl Pack {
     /// The same object as the one that was finished with this payload.
     pub fn again(vault: &Vault, id: u64, number: u64, payload: &[u8]) -> Self {
-        let mut builder = Builder::new(number, size(payload.len()), Vec::new());
+        let mut builder = Builder::new(number, size(vault.sizes, payload.len()), Vec::new());
         builder.add(payload, None);
         builder.finish_as(vault, id)
     }
@@ -231,7 +232,7 @@ mod tests {
     #[test]
     fn two_copies_of_a_writer_share_no_name_and_no_key_stream() {
         let vault = Vault::new(Arc::new(Memory::default()), &Key::filled(|key| key.fill(1)));
-        let mut original = Builder::new(0, SIZES[2], Vec::new());
+        let mut original = Builder::new(0, crate::SIZES[2], Vec::new());
         original.add(&[7; 10_000], None);
         let [one, other] = [(original.clone(), 1), (original, 2)].map(|(mut builder, byte)| {
             builder.add(&[byte], None);

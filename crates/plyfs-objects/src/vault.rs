@@ -11,10 +11,8 @@ use rand::rngs::SysRng;
 use zeroize::Zeroizing;
 
 use crate::crew::in_parallel;
+use crate::sizes::{LARGEST, Sizes};
 use crate::store::{Area, Name, Put, Reach, Role, Roles, Room, Store, WHOLE};
-
-/// The sizes that an object may have, in bytes.
-pub const SIZES: [usize; 8] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 2 << 20, 4 << 20, 8 << 20];
 
 /// That of a tree's objects. Notes are still of version 1.
 pub(crate) const VERSION: u8 = 2;
@@ -22,14 +20,9 @@ const STAMP_LEN: usize = 16;
 /// The stamp, the version, the length and the tag.
 const OVERHEAD: usize = STAMP_LEN + 1 + 4 + TAG_LEN;
 
-/// The least size that holds `len` bytes.
-pub(crate) fn size_for(len: usize) -> Option<usize> {
-    SIZES.into_iter().find(|&size| size >= len)
-}
-
 /// Randomness for what must never repeat. A snapshot of a virtual machine would copy a generator in this process,
 /// whereas the kernel reseeds its own.
-fn fresh() -> impl Rng {
+pub(crate) fn fresh() -> impl Rng {
     UnwrapErr(SysRng)
 }
 
@@ -75,6 +68,16 @@ impl Label {
         if matches!(self, Self::Note(_)) { 1 } else { VERSION }
     }
 
+    pub(crate) fn role(self) -> Option<Role> {
+        match self {
+            Self::Pack(..) => Some(Role::Content),
+            Self::Log(..) => Some(Role::History),
+            Self::Root(_) => Some(Role::Root),
+            Self::Reserve(_) => Some(Role::Reserve),
+            _ => None,
+        }
+    }
+
     fn to_bytes(self) -> [u8; 16] {
         let (kind, id, number) = match self {
             Self::Note(number) => (0, 0, number),
@@ -92,7 +95,7 @@ impl Label {
     }
 
     /// All but notes.
-    fn of_tree(bytes: [u8; 16], area: Area) -> Option<Self> {
+    pub(crate) fn of_tree(bytes: [u8; 16], area: Area) -> Option<Self> {
         let label = u128::from_be_bytes(bytes);
         let (id, number) = ((label >> 64) as u64 & (u64::MAX >> 8), label as u64);
         let (slot, part) = ((number >> 16) as u8, number as u16);
@@ -109,6 +112,12 @@ impl Label {
     }
 }
 
+/// Decrypts any object but a pack in place, and returns its frame if it is authentic.
+pub(crate) fn unseal<'a>(keys: &ObjectKeys, name: &Name, object: &'a mut [u8]) -> Option<&'a [u8]> {
+    let (stamp, frame) = object.split_at_mut_checked(STAMP_LEN)?;
+    keys.cipher(&[&name.0[..], stamp].concat()).open(0, frame).then_some(frame)
+}
+
 /// One key's view of a store. The objects of other keys, and chaff, all look alike to it.
 ///
 /// Beside a tree, it can keep *notes*: small numbered objects, such as a key slot or a volume file.
@@ -117,15 +126,16 @@ pub struct Vault {
     pub(crate) keys: ObjectKeys,
     /// That of packs.
     pub(crate) cipher: &'static Cipher,
+    pub(crate) sizes: Sizes,
 }
 
 impl Vault {
     /// The most that a note holds.
-    pub const NOTE_MAX: usize = SIZES[SIZES.len() - 1] - OVERHEAD;
+    pub const NOTE_MAX: usize = LARGEST - OVERHEAD;
 
     /// Reads nothing yet.
     pub fn new(store: Arc<dyn Store>, key: &Key) -> Self {
-        Self { store, keys: ObjectKeys::new(key), cipher: Cipher::standard() }
+        Self { sizes: store.sizes(), store, keys: ObjectKeys::new(key), cipher: Cipher::standard() }
     }
 
     /// The note with this number, if there is one. One that has been tampered with is damage.
@@ -179,8 +189,13 @@ impl Vault {
     }
 
     /// The size of the object for a body of `len` bytes.
-    pub(crate) fn size_of(len: usize) -> Result<usize> {
-        Ok(size_for(len + OVERHEAD).ok_or(Errno::FBIG)?)
+    pub(crate) fn size_of(&self, len: usize) -> Result<usize> {
+        Ok(self.sizes.fit(len + OVERHEAD).ok_or(Errno::FBIG)?)
+    }
+
+    /// The longest body that the store takes.
+    pub(crate) fn longest_body(&self) -> usize {
+        self.sizes.largest() - OVERHEAD
     }
 
     pub(crate) fn put(&self, label: Label, body: &[u8], how: Put) -> Result<()> {
@@ -195,7 +210,7 @@ impl Vault {
         body: &[u8],
         how: Put,
     ) -> Result<()> {
-        let (name, size) = (self.name(label), Self::size_of(body.len())?);
+        let (name, size) = (self.name(label), self.size_of(body.len())?);
         let mut object = vec![0; size];
         let (stamp, frame) = object.split_at_mut(STAMP_LEN);
         fresh().fill_bytes(stamp);
@@ -219,10 +234,7 @@ impl Vault {
         let Some(object) = optional(self.store.get(&name, WHOLE))? else { return Ok(None) };
         let damaged = || Error::damage(format!("the object {name} has been changed"));
         let mut object = Zeroizing::new(object);
-        let (stamp, frame) = object.split_at_mut_checked(STAMP_LEN).ok_or_else(damaged)?;
-        if !self.keys.cipher(&[&name.0[..], stamp].concat()).open(0, frame) {
-            return Err(damaged());
-        }
+        let frame = unseal(&self.keys, &name, &mut object).ok_or_else(damaged)?;
         let (&[version, len @ ..], rest) = frame.split_first_chunk::<5>().ok_or_else(damaged)?;
         let newest = label.version();
         if version > newest {
@@ -242,13 +254,7 @@ impl Vault {
 
 impl Roles for Vault {
     fn role(&self, name: &Name) -> Option<Role> {
-        match self.label(name)? {
-            Label::Pack(..) => Some(Role::Content),
-            Label::Log(..) => Some(Role::History),
-            Label::Root(_) => Some(Role::Root),
-            Label::Reserve(_) => Some(Role::Reserve),
-            _ => None,
-        }
+        self.label(name)?.role()
     }
 
     fn roots(&self) -> Vec<Name> {

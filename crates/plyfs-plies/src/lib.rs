@@ -7,7 +7,6 @@ pub mod encrypt;
 mod faults;
 pub mod folder;
 mod frame;
-pub mod health;
 pub mod mirror;
 mod registry;
 mod switch;
@@ -16,3 +15,5 @@ pub mod trace;
 pub mod v1;
 mod watchdog;
 mod workers;
+
+pub use plyfs_core::health;

@@ -25,16 +25,18 @@ pub struct Envelope {
     /// The body of part 0.
     pub front: Vec<u8>,
     rest: Vec<u8>,
+    /// The length of a full part.
+    part: usize,
 }
 
 impl Envelope {
-    pub fn new((writer, number): (u64, u32), header: &impl Serialize, bytes: Vec<u8>) -> Result<Self> {
-        let parts = bytes.len().div_ceil(Vault::NOTE_MAX).try_into().map_err(|_| Errno::FBIG)?;
+    pub fn new(vault: &Vault, (writer, number): (u64, u32), header: &impl Serialize, bytes: Vec<u8>) -> Result<Self> {
+        let parts = bytes.len().div_ceil(vault.longest_body()).try_into().map_err(|_| Errno::FBIG)?;
         let (payload, rest) = match bytes.len() {
             0..=INLINE => (Payload::Inline(bytes), Vec::new()),
             _ => (Payload::Parts(parts), bytes),
         };
-        Ok(Self { writer, number, front: encode(&(header, payload)), rest })
+        Ok(Self { writer, number, front: encode(&(header, payload)), rest, part: vault.longest_body() })
     }
 
     pub fn hash(&self) -> [u8; 32] {
@@ -49,7 +51,7 @@ impl Envelope {
     pub fn store(&self, slot: u8, mut put: impl FnMut(Entry, &[u8]) -> Result<()>) -> Result<()> {
         let entry = |part| Entry { writer: self.writer, number: self.number, slot, part };
         (1..=u16::MAX)
-            .zip(self.rest.chunks(Vault::NOTE_MAX))
+            .zip(self.rest.chunks(self.part))
             .try_for_each(|(part, body)| put(entry(part), body))?;
         put(entry(0), &self.front)
     }

@@ -24,14 +24,14 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// `writer`'s last commit must have seen all the others.
-    pub fn seal(self, writer: u64) -> Result<Envelope> {
+    pub fn seal(self, vault: &Vault, writer: u64) -> Result<Envelope> {
         let (number, mut bytes) = (self.chains.number(writer).ok_or(Errno::INVAL)?, self.records);
         bytes.splice(..0, encode(&self.chains));
-        Envelope::new((writer, number), &self.chains.clock(), bytes)
+        Envelope::new(vault, (writer, number), &self.chains.clock(), bytes)
     }
 
     /// One copy. `None` if any of it is missing.
-    pub(super) fn read(vault: &Vault, area: Area, entry: Entry) -> Result<Option<Self>> {
+    pub fn read(vault: &Vault, area: Area, entry: Entry) -> Result<Option<Self>> {
         let Some(mut front) = Front::<u64>::read(vault, area, entry)? else { return Ok(None) };
         let Some(mut records) = front.bytes(vault, area)? else { return Ok(None) };
         let (chains, rest): (Chains, _) = postcard::take_from_bytes(&records).map_err(malformed)?;
@@ -78,6 +78,8 @@ pub enum Step {
 pub struct News {
     /// Without the commits that have no records.
     pub steps: Vec<Step>,
+    /// The checkpoints that have been read, with the commits that each has.
+    pub checkpoints: Vec<((u64, u32), Numbers)>,
     /// The chains after all steps.
     pub chains: Chains,
     /// For each chain that has moved, what its last commit carries.
@@ -159,7 +161,10 @@ impl<'a> Fetcher<'a> {
                     break;
                 }
                 match with_damage(Checkpoint::read(self.vault, self.area, entry))? {
-                    Ok(Some(Checkpoint { chains, records })) => self.take_checkpoint(chains, records),
+                    Ok(Some(Checkpoint { chains, records })) => {
+                        self.news.checkpoints.push((checkpoint, chains.numbers()));
+                        self.take_checkpoint(chains, records);
+                    }
                     unread => {
                         self.news.needs_checkpoint = true;
                         let damage = self.unread.entry(checkpoint).or_default();

@@ -80,7 +80,7 @@ pub(crate) fn create(vault: &Vault, layout: Layout) -> Result<()> {
         End::Clean,
         Time::now().seconds,
     )?;
-    let checkpoint = Checkpoint { chains, records: tree.checkpoint() }.seal(0)?;
+    let checkpoint = Checkpoint { chains, records: tree.checkpoint() }.seal(vault, 0)?;
     for copy in 1..=2 {
         checkpoint
             .store(copy, |entry, body| vault.put(Label::Log(layout.area, entry), body, Put::Replace))?;

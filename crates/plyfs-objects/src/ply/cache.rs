@@ -11,9 +11,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use plyfs_core::Result;
 
+use crate::SIZES;
 use crate::pack::Seal;
 use crate::store::{Name, Reach, Store, clip};
-use crate::vault::{SIZES, Vault};
+use crate::vault::Vault;
 
 const LIMIT: usize = 96 << 20;
 const SEGMENT: usize = 1 << 20;

@@ -38,6 +38,8 @@ pub struct Folds {
     pub listed: Listing,
     /// The commits that the checkpoints which were read or written here have.
     pub folded: Numbers,
+    /// Those checkpoints, but for any that a later one has replaced.
+    pub sources: BTreeSet<(u64, u32)>,
     /// The length of the last of those, and of the commits since.
     pub checkpoint_len: usize,
     pub commits_len: usize,
@@ -77,6 +79,7 @@ impl Folds {
 
     /// Counts what is about to be applied.
     pub(super) fn note(&mut self, news: &News) {
+        news.checkpoints.iter().for_each(|(place, numbers)| self.add_source(*place, numbers));
         for step in &news.steps {
             match step {
                 Step::Commit { records, .. } => self.commits_len += records.len(),
@@ -85,6 +88,15 @@ impl Folds {
                     (self.checkpoint_len, self.commits_len) = (records.len(), 0);
                 }
             }
+        }
+    }
+
+    /// Takes in a checkpoint that has been read, and the commits that it has.
+    pub(super) fn add_source(&mut self, place: (u64, u32), numbers: &Numbers) {
+        if !self.folded.covers(place.0, place.1) {
+            self.sources.retain(|&(writer, number)| !numbers.covers(writer, number));
+            self.sources.insert(place);
+            self.folded.join(numbers);
         }
     }
 
@@ -143,7 +155,7 @@ impl Shared {
     pub(super) fn store_checkpoint(&self, folds: &mut Folds, checkpoint: history::Checkpoint) -> Result<()> {
         folds.not_before = checkpoint.chains.clock().saturating_add(BACK_OFF);
         self.store_carried()?;
-        let (folded, envelope) = (checkpoint.chains.numbers(), checkpoint.seal(self.writer)?);
+        let (folded, envelope) = (checkpoint.chains.numbers(), checkpoint.seal(&self.vault, self.writer)?);
         let label = |entry| Label::Log(self.area(), entry);
         for copy in 1..=2 {
             let mut parts = Vec::new();
@@ -171,6 +183,7 @@ impl Shared {
             }
         };
         folds.vanished.clear();
+        folds.sources = BTreeSet::from([(self.writer, envelope.number)]);
         let obsolete: BTreeSet<_>;
         (obsolete, folds.listed.0) = folds.listed.0.iter().copied().partition(is_obsolete);
         state.garbage.extend(obsolete.into_iter().map(label));
@@ -186,7 +199,7 @@ impl Shared {
         let needed: Vec<_> = needed.cloned().collect();
         drop(state);
         for (number, pack) in needed {
-            if !self.vault.has(Label::Pack(pack.id, number))? {
+            if !self.vault.has(Label::Pack(pack.id, number)).unwrap_or(false) {
                 self.vault.store.put(&pack.seal.name, pack.object(), Put::Replace)?;
             }
         }

@@ -16,7 +16,21 @@ use crate::vault::Label;
 /// So many deletions are begun together.
 const BATCH: usize = 64;
 
+/// The writers, by the first number that each gives to a pack.
+pub struct PackOwners(BTreeMap<u64, u64>);
+
+impl PackOwners {
+    pub fn of(&self, number: u64) -> Option<u64> {
+        let (_, &writer) = self.0.range(..=number).next_back()?;
+        ids::packs_of(writer).contains(&number).then_some(writer)
+    }
+}
+
 impl State {
+    pub(super) fn pack_owners(&self) -> PackOwners {
+        PackOwners(self.chains.iter().map(|(writer, _)| (ids::packs_of(writer).start, writer)).collect())
+    }
+
     /// The numbers and ids of the dead packs, and since when each is dead.
     pub(super) fn dead_packs(&self) -> impl Iterator<Item = (u64, u64, u64)> {
         let packs = self.tree.packs.iter().filter(|(_, pack)| pack.live == 0);
@@ -103,7 +117,7 @@ impl Shared {
     /// Any other writer's pack may be early. Says whether it could look.
     pub(super) fn adopt_litter(&self) -> Result<bool> {
         let _tidying = self.tidying.lock();
-        if self.vault.store.is_away() {
+        if self.vault.store.is_away() || !self.sees_all() {
             return Ok(false);
         }
         let inventory = self.vault.inventory(Area::Flat)?;
@@ -112,14 +126,12 @@ impl Shared {
         if is_away || !state.waiting.is_empty() {
             return Ok(false);
         }
-        let owners: BTreeMap<_, _> =
-            state.chains.iter().map(|(writer, _)| (ids::packs_of(writer).start, writer)).collect();
+        let owners = state.pack_owners();
         // As in format 1, where a writer that has left litter has left its lease.
         let has_old_litter = self.options.salvage || inventory.contains(&Label::Lease);
-        let is_over = |number: u64| match owners.range(..=number).next_back() {
-            Some((_, &writer)) if !ids::packs_of(writer).contains(&number) => false,
-            Some((_, 0)) => has_old_litter,
-            Some((_, &writer)) => state.chains.get(writer).is_some_and(|chain| chain.is_over()),
+        let is_over = |number: u64| match owners.of(number) {
+            Some(0) => has_old_litter,
+            Some(writer) => state.chains.get(writer).is_some_and(|chain| chain.is_over()),
             None => false,
         };
         let migrated = u64::from(state.chains.number(0).unwrap_or(0));

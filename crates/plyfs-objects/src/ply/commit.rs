@@ -104,7 +104,7 @@ impl Shared {
         let delivered = awaited.try_for_each(|&number| self.deliver(&mut state, number));
         let records = std::mem::take(&mut snapshot.records);
         let has_records = !records.is_empty();
-        match delivered.and_then(|()| Envelope::new((self.writer, number), &header, records)) {
+        match delivered.and_then(|()| Envelope::new(&self.vault, (self.writer, number), &header, records)) {
             Ok(envelope) => {
                 ledger.pending =
                     Some(Pending { snapshot, header, has_records, envelope, room, is_stored: false });
@@ -161,6 +161,10 @@ impl Shared {
         let ((number, parcel), None) = (unsent.next()?, unsent.next()) else { return None };
         let used = state.tree.packs.get(&number)?.used;
         if used > MOST_CARRIED || state.wary > 0 || self.vault.store.reach() != Reach::Ranges {
+            return None;
+        }
+        // Whoever folds the commit may store the pack too, and the shares of two splits do not go together.
+        if self.group().is_some_and(|group| !group.is_repeatable()) {
             return None;
         }
         let mut payload = vec![0; used as usize];

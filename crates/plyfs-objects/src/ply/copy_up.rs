@@ -29,7 +29,9 @@ impl Shared {
             || state.chains.get(inode.version.dot.writer).is_none_or(|chain| chain.device != device);
         let is_small = inode.extents().is_ok_and(|extents| extents.room <= SMALL);
         let is_exposed = || is_small || is_others() && state.chains.is_stranger(self.writer, device);
-        is_away || self.vault.store.reach() == Reach::Local && !self.is_exclusive() && is_exposed()
+        // Members of a group may be apart as folders are.
+        let may_be_apart = self.vault.store.reach() == Reach::Local || !self.sees_all();
+        is_away || may_be_apart && !self.is_exclusive() && is_exposed()
     }
 
     /// What compaction has to move in place of `extents`. A new layout builds on the packs that it keeps just as an

@@ -155,6 +155,7 @@ impl Shared {
             self.state.lock().tree.forget_bases();
             followed = self.sync(Asker::Names).and_then(|()| self.catch_up(&mut busy));
         }
+        self.note_lag(false);
         let watch = &mut self.state.lock().watch;
         let least = Watch::least(self.vault.store.reach());
         (watch.looked, watch.pause) = (SystemTime::now(), least.max(SHARE * busy));
@@ -198,7 +199,10 @@ impl Shared {
         match news {
             // A reader cannot commit its repairs, so it cannot merge on top of them.
             Some(news) if !self.is_writer() && has_repairs && !news.steps.is_empty() => self.reload(),
-            Some(news) if !self.is_writer() => self.apply(news, busy),
+            Some(news) if !self.is_writer() => {
+                self.ledger.lock().folds.note(&news);
+                self.apply(news, busy)
+            }
             _ if !self.is_writer() => Ok(()),
             news => self.catch_up_writer(news, (listing, number), busy),
         }
@@ -293,6 +297,7 @@ impl Shared {
         let remembered = self.state.lock().chains.heads();
         let wanted = history::Wanted { remembered: &remembered, salvager: None, threads: self.threads() };
         let mut found = history::find(&self.vault, wanted)?;
+        self.ledger.lock().folds.note(&found.news);
         let tree = build(&mut found.news)?;
         self.tell_witness(&found.news.chains.heads());
         *self.layout.lock() = found.layout;

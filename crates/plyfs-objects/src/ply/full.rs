@@ -30,8 +30,8 @@ pub enum Asker {
 }
 
 pub fn put_reserve(vault: &Vault, index: usize) -> Result<()> {
-    // Any length over half of the size is padded to it.
-    vault.put(Label::Reserve(index as u64), &vec![0; RESERVE[index] / 2], Put::Replace)
+    let len = vault.longest_body().min(RESERVE[index] - 64);
+    vault.put(Label::Reserve(index as u64), &vec![0; len], Put::Replace)
 }
 
 pub fn is_full<T>(result: &Result<T>) -> bool {

@@ -49,6 +49,7 @@ impl Shared {
 
     fn inspect_root(self: &Arc<Self>, how: Inspect) -> Result<Vec<Finding>> {
         self.cache.forget_uncached();
+        let scrubbed = self.scrub(how)?;
         let (chains, is_format_1) = {
             let state = self.state.lock();
             (state.chains.clone(), state.format_1.is_some())
@@ -70,11 +71,14 @@ impl Shared {
             self.follow()?;
         }
         if let waiting @ 1.. = self.state.lock().waiting.values().sum::<usize>() {
-            findings.push(Finding::damage(format!(
-                "{waiting} commits cannot be applied, since one before them is missing; a sync client may still bring it"
-            )));
+            findings.push(match self.sees_all() {
+                true => Finding::damage(format!(
+                    "{waiting} commits cannot be applied, since one before them is missing; a sync client may still bring it"
+                )),
+                false => Finding::notice(format!("{waiting} commits cannot be read without a store that is away")),
+            });
         }
-        Ok(findings)
+        Ok([scrubbed, findings].concat())
     }
 
     fn inspect_content(self: &Arc<Self>, id: Id, how: Inspect) -> Result<Vec<Finding>> {

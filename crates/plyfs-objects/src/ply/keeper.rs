@@ -8,6 +8,7 @@ use plyfs_core::{Error, Result};
 
 use super::full::Asker;
 use super::register::HEARTBEAT;
+use super::resync::LOOKOUT;
 use super::{Shared, State};
 use crate::store::Area;
 
@@ -48,6 +49,7 @@ impl Shared {
     fn keep(self: &Arc<Self>) {
         let idle = if self.area() == Area::Log { IDLE_POLL } else { IDLE_FLAT_POLL };
         let (mut state, mut beat) = (self.state.lock(), Instant::now() + HEARTBEAT);
+        let mut look = Instant::now();
         while state.barred.is_none() {
             let now = Instant::now();
             if beat <= now {
@@ -60,6 +62,9 @@ impl Shared {
                     MutexGuard::unlocked(&mut state, || self.ledger.lock().is_owed = true);
                     state.due = Some(now);
                 }
+            } else if look <= now && self.group().is_some() {
+                look = now + LOOKOUT;
+                MutexGuard::unlocked(&mut state, || self.resync_if_due());
             } else if state.due.is_some_and(|due| due <= now) {
                 // A failure is noted, and tried again.
                 let _ = MutexGuard::unlocked(&mut state, || self.sync(Asker::Names));
@@ -67,7 +72,10 @@ impl Shared {
                     state.outbox.spare.clear();
                 }
             } else {
-                let until = state.due.map_or(beat, |due| due.min(beat));
+                let mut until = state.due.map_or(beat, |due| due.min(beat));
+                if self.group().is_some() {
+                    until = until.min(look);
+                }
                 self.alarm.wait_until(&mut state, until);
             }
         }

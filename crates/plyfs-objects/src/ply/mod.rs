@@ -4,7 +4,7 @@
 //! commit or a checkpoint is deleted only once both copies of a later checkpoint have all that it has. A pack is
 //! deleted only once every device that counts has seen that no file needs it.
 //!
-//! Locks are taken in the order `following`, `gate`, `tidying`, `ledger`, `reserve`, `state`. The last is never held
+//! Locks are taken in the order `resyncs`, `following`, `gate`, `tidying`, `ledger`, `reserve`, `state`. The last is never held
 //! during a request, but it is while a local store sets room aside. A merge takes the gate late, and so only tries.
 
 mod cache;
@@ -22,6 +22,7 @@ mod node;
 mod outbox;
 mod read;
 mod register;
+mod resync;
 mod room;
 mod session;
 mod tidy;
@@ -46,15 +47,18 @@ use self::full::Asker;
 pub(crate) use self::full::RESERVE;
 use self::node::{Held, ObjectNode, Tie};
 use self::outbox::Outbox;
+use self::resync::Resyncs;
 use self::room::{CommitRoom, Effect};
+use crate::SIZES;
 use crate::crew::Crew;
 use crate::device::{Device, DeviceInfo};
 use crate::history::{self, Chains, Head, Layout};
 use crate::pack::Pack;
+use crate::store::group::Group;
 use crate::store::{Area, Name, Reach, Spool, Store};
 use crate::tree::{Id, PRIVATE, ROOT, Tree};
 use crate::v1;
-use crate::vault::{Label, SIZES, Vault};
+use crate::vault::{Label, Vault};
 
 /// So many commits are read, or objects deleted, at a time.
 const REQUESTS: usize = 8;
@@ -83,11 +87,13 @@ pub struct Options {
     pub cache: Option<Arc<dyn Store>>,
     /// The layer of the store that takes writes in an outage. Without one, `write` and `close` fail then.
     pub spool: Option<Arc<Spool>>,
+    /// The group that the store is, or stands on. A writer keeps its members level.
+    pub group: Option<Arc<Group>>,
     /// Where a migration from format 1 puts the commits.
     pub area: Area,
     /// Whether the writer must be the only one, as under a ply that keeps several trees alike.
     pub is_exclusive: bool,
-    /// The size of a full pack: one of the [`SIZES`], from 256 KiB up.
+    /// The most that a pack may take: one of the [`SIZES`], from 256 KiB up.
     pub pack_size: usize,
 }
 
@@ -102,6 +108,7 @@ impl Default for Options {
             device: Device::default(),
             cache: None,
             spool: None,
+            group: None,
             area: Area::Log,
             is_exclusive: false,
             pack_size: SIZES[SIZES.len() - 1],
@@ -191,6 +198,8 @@ struct Shared {
     uploaders: Crew,
     fetchers: Crew,
     tidier: Crew,
+    resyncer: Crew,
+    resyncs: Resyncs,
 }
 
 struct State {
@@ -285,7 +294,7 @@ impl Objects {
     /// Makes no request.
     pub fn status(&self) -> Status {
         let state = self.0.0.state.lock();
-        let (stored, live) = state.tree.stored();
+        let (stored, live) = state.tree.stored(self.0.0.vault.sizes);
         Status {
             heads: state.chains.heads(),
             clock: state.chains.clock(),
@@ -303,6 +312,14 @@ impl Objects {
     /// Merges what other devices have stored. A writer then commits, which acknowledges that.
     pub fn refresh(&self) -> Result<()> {
         self.0.0.follow().and_then(|()| self.0.0.sync(Asker::Names))
+    }
+
+    /// Has each member of the group that is there delete what was deleted, and get what it lacks. It goes on past a
+    /// member that fails, and returns the first error.
+    pub fn resync(&self) -> Result<()> {
+        self.0.0.alarm.notify_all();
+        self.0.0.group().into_iter().for_each(|group| group.reconnect());
+        self.0.0.resync()
     }
 
     /// Changes [`Options::is_exclusive`].

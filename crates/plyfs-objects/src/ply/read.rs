@@ -118,11 +118,15 @@ impl Shared {
                 sealed => seal.open(at, &mut sealed?, out),
             };
             let source = Source { name: seal.name, is_cached };
-            match open(self.cache.get(self.store_of(source), source, range.clone(), len)) {
+            let read = match open(self.cache.get(self.store_of(source), source, range.clone(), len)) {
                 // The fault may be a cache's own.
-                Err(error) if error.is_damage() && is_cached => open(self.vault.store.get(&seal.name, range)),
+                Err(error) if error.is_damage() && is_cached => open(self.vault.store.get(&seal.name, range.clone())),
                 // So that an object that has been put back is seen.
-                read => read.inspect_err(|_| self.cache.forget(source, range)),
+                read => read.inspect_err(|_| self.cache.forget(source, range.clone())),
+            };
+            match (read, self.group()) {
+                (Err(error), Some(group)) if error.is_damage() => open(group.recover(&seal.name, range)),
+                (read, _) => read,
             }
         })
     }

@@ -63,15 +63,15 @@ impl CommitRoom {
         if len <= self.len {
             return Ok(());
         }
-        let parts = (0..len).step_by(Vault::NOTE_MAX).filter(|_| len > INLINE);
-        let parts = parts.map(|start| Vault::NOTE_MAX.min(len - start));
+        let parts = (0..len).step_by(vault.longest_body()).filter(|_| len > INLINE);
+        let parts = parts.map(|start| vault.longest_body().min(len - start));
         let (known, mut hold) = (self.rooms.len(), None);
         let mut bodies = [len.min(INLINE) + COMMIT_FIELDS].into_iter().chain(parts).enumerate();
         let held = bodies.try_for_each(|(index, body)| {
             if index == self.rooms.len() {
                 self.rooms.extend(vault.store.room());
             }
-            hold = self.rooms.get_mut(index).map(|room| room.hold(Vault::size_of(body)?)).transpose()?;
+            hold = self.rooms.get_mut(index).map(|room| room.hold(vault.size_of(body)?)).transpose()?;
             Ok(())
         });
         match held {

@@ -76,7 +76,15 @@ impl State {
 }
 
 impl Shared {
-    pub(super) fn open(mut vault: Vault, options: Options) -> Result<Arc<Self>> {
+    pub(super) fn open(vault: Vault, mut options: Options) -> Result<Arc<Self>> {
+        options.pack_size = vault.sizes.within(options.pack_size);
+        let Some(group) = options.group.clone() else { return Self::load(vault, options) };
+        // What seems lost may be with a member that is away.
+        options.salvage &= group.is_whole();
+        group.patiently(|| Self::load(vault, options))
+    }
+
+    fn load(mut vault: Vault, options: Options) -> Result<Arc<Self>> {
         let (Found { layout, listing, mut news, format_1 }, has_migrated) = find(&vault, &options)?;
         vault.cipher = layout.cipher;
         let (is_writer, writer, has_skipped) =
@@ -103,6 +111,8 @@ impl Shared {
             uploaders: Crew::new("plyfs-upload", threads(UPLOADERS)),
             fetchers: Crew::new("plyfs-fetch", threads(FETCHERS)),
             tidier: Crew::new("plyfs-tidy", threads(1)),
+            resyncer: Crew::new("plyfs-resync", threads(1)),
+            resyncs: Default::default(),
             holds_room: vault.store.room().is_some(),
             is_exclusive: options.is_exclusive.into(),
             layout: Mutex::new(layout),
@@ -122,6 +132,7 @@ impl Shared {
             tidying: Default::default(),
             closed: Default::default(),
         });
+        shared.note_lag(true);
         if is_writer {
             shared.begin(has_skipped).inspect_err(|_| shared.give_up())?;
         }
@@ -189,11 +200,18 @@ impl Shared {
             Error::new(error.errno(), format!("{unsent} unsent: {error}"))
         })?;
         self.tidy(SETTLING_ROUNDS, true);
+        self.group().into_iter().for_each(|group| group.flush());
         Ok(())
     }
 
     pub(super) fn close(self: &Arc<Self>) -> Result<()> {
-        self.closed.get_or_init(|| self.leave()).clone()
+        let close = || {
+            self.finish_resync();
+            let left = self.leave();
+            self.group().into_iter().for_each(|group| group.flush());
+            left
+        };
+        self.closed.get_or_init(close).clone()
     }
 
     fn leave(self: &Arc<Self>) -> Result<()> {

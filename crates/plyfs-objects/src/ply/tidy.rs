@@ -8,6 +8,7 @@ use plyfs_core::{Errno, Result};
 use super::checkpoint::Checkpoint;
 use super::full::RESERVE;
 use super::{Shared, State};
+use crate::Sizes;
 use crate::pack::{self, Builder, PIECE};
 use crate::store::Put;
 use crate::tree::{Extent, Id, Placed, Scope, Stage, Tree, Usage, pieces, span};
@@ -27,14 +28,15 @@ fn alive(pack: &Usage) -> u64 {
     (u128::from(pack.used) * u128::from(pack.live.min(pack.logical)) / u128::from(pack.logical.max(1))) as u64
 }
 
-fn cost(pack: &Usage) -> u64 {
-    pack.size() + OBJECT_COST
+fn cost(sizes: Sizes, pack: &Usage) -> u64 {
+    pack.size(sizes) + OBJECT_COST
 }
 
 impl State {
     /// The committed packs that are under 70 % alive, the emptiest first. One that is as good as `full` is not among
     /// them, since its copy would be no better.
-    fn sparse_packs(&self, spoilt: &BTreeSet<u64>, full: usize) -> Vec<(u64, Usage)> {
+    fn sparse_packs(&self, spoilt: &BTreeSet<u64>, (sizes, full): (Sizes, usize)) -> Vec<(u64, Usage)> {
+        let cost = |pack: &Usage| cost(sizes, pack);
         let has_room = |pack: &Usage| pack::frames(0..alive(pack) as usize + PIECE).end <= full;
         let is_sparse = |pack: &Usage| {
             pack.stage == Stage::Committed
@@ -51,7 +53,7 @@ impl State {
 }
 
 /// The first of `packs` whose weights add up to at most `limit`.
-fn first(packs: &[(u64, Usage)], limit: u64, weight: fn(&Usage) -> u64) -> &[(u64, Usage)] {
+fn first(packs: &[(u64, Usage)], limit: u64, weight: impl Fn(&Usage) -> u64) -> &[(u64, Usage)] {
     let mut sum = 0;
     let fits = |(_, pack): &&(u64, Usage)| {
         sum += weight(pack);
@@ -90,8 +92,9 @@ impl Shared {
         }
         self.sweep(is_urgent)?;
         let state = self.state.lock();
+        let cost = |pack: &Usage| cost(self.vault.sizes, pack);
         let (packs, full) =
-            (state.sparse_packs(spoilt, self.options.pack_size), self.options.pack_size as u64);
+            (state.sparse_packs(spoilt, (self.vault.sizes, self.options.pack_size)), self.options.pack_size as u64);
         let waste: u64 = packs.iter().map(|(_, pack)| cost(pack) - alive(pack)).sum();
         if state.wary > 0 || waste <= 2 * full + state.tree.packs.values().map(alive).sum::<u64>() / 4 {
             return Ok(false);
@@ -117,10 +120,10 @@ impl Shared {
             if self.state.lock().keeps_dead_packs(self.writer) {
                 return Ok(());
             }
-            let packs = self.state.lock().sparse_packs(&spoilt, self.options.pack_size);
+            let packs = self.state.lock().sparse_packs(&spoilt, (self.vault.sizes, self.options.pack_size));
             let victims = first(&packs, IN_RESERVE, alive);
-            let moved = pack::size(victims.iter().map(|(_, pack)| alive(pack) as usize).sum()) as u64;
-            if victims.iter().map(|(_, pack)| pack.size()).sum::<u64>() < moved + LEAST_GAIN {
+            let moved = pack::size(self.vault.sizes, victims.iter().map(|(_, pack)| alive(pack) as usize).sum()) as u64;
+            if victims.iter().map(|(_, pack)| pack.size(self.vault.sizes)).sum::<u64>() < moved + LEAST_GAIN {
                 return Ok(());
             }
             self.empty(victims.iter().map(|(number, _)| *number).collect(), &mut spoilt, 1)?;

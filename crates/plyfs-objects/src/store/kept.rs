@@ -205,4 +205,8 @@ impl Store for Kept {
     fn reach(&self) -> Reach {
         self.store.reach()
     }
+
+    fn sizes(&self) -> crate::Sizes {
+        self.store.sizes()
+    }
 }

@@ -4,9 +4,11 @@ mod cached;
 mod carrier;
 mod disk;
 mod faithful;
+mod file_store;
 pub mod flickr;
 mod folder;
 mod gallery;
+pub mod group;
 mod http;
 mod immich;
 mod kept;
@@ -36,6 +38,7 @@ pub use self::cached::{Cached, Writing};
 pub use self::carrier::Carrier;
 pub use self::faithful::check_faithful;
 pub use self::folder::packed_in;
+pub use self::file_store::FileStore;
 pub use self::kept::{Kept, Serving};
 pub use self::memory::Memory;
 use self::retrying::Retrying;
@@ -43,6 +46,7 @@ pub use self::role::{Role, Roles};
 pub use self::settings::{Settings, Variables};
 pub use self::spool::{Await, Backlog, Spool};
 pub use self::url::Url;
+use crate::Sizes;
 
 /// The range that [`Store::get`] takes for all of an object.
 pub const WHOLE: Range<usize> = 0..usize::MAX;
@@ -53,7 +57,7 @@ pub const LONGEST: usize = 9 << 20;
 /// A listing that goes on beyond so many names is taken to be endless.
 const MOST_NAMES: usize = 10_000_000;
 
-/// Keeps objects, each of one of the [`SIZES`](crate::SIZES). Any call may come from any thread.
+/// Keeps objects, each of one of its [sizes](Self::sizes). Any call may come from any thread.
 ///
 /// The errnos are `ENOENT` for an absent object, `EEXIST` for a taken name, `ENOSPC` for a full store,
 /// `EACCES` for refused credentials, `EAGAIN` for what may pass if it is tried again, and `EIO` for the rest.
@@ -91,6 +95,11 @@ pub trait Store: Send + Sync {
 
     /// What reading costs.
     fn reach(&self) -> Reach;
+
+    /// The sizes that it takes. A layer has those of the store beneath.
+    fn sizes(&self) -> Sizes {
+        Sizes::PLAIN
+    }
 
     /// An empty [`Room`], if the store can set room aside without a request.
     fn room(&self) -> Option<Box<dyn Room>> {
@@ -147,6 +156,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn reach(&self) -> Reach {
         (**self).reach()
+    }
+
+    fn sizes(&self) -> Sizes {
+        (**self).sizes()
     }
 
     fn room(&self) -> Option<Box<dyn Room>> {

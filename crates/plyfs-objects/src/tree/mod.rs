@@ -26,6 +26,7 @@ pub use self::records::{malformed, read_blocks};
 pub use self::snapshot::{Scope, Snapshot};
 use self::version::Stamp;
 pub use self::version::{Dot, Moment, Version};
+use crate::Sizes;
 
 /// Names a node. It is never used twice.
 pub type Id = u64;
@@ -86,8 +87,8 @@ pub struct Usage {
 
 impl Usage {
     /// The size of its object.
-    pub fn size(&self) -> u64 {
-        crate::pack::size(self.used as usize) as u64
+    pub fn size(&self, sizes: Sizes) -> u64 {
+        crate::pack::size(sizes, self.used as usize) as u64
     }
 }
 
@@ -232,9 +233,9 @@ impl Tree {
     }
 
     /// The size of the packs that are in the store, and the bytes of files in them.
-    pub fn stored(&self) -> (u64, u64) {
+    pub fn stored(&self, sizes: Sizes) -> (u64, u64) {
         let packs = self.packs.values().filter(|pack| pack.stage != Stage::Unsent);
-        packs.fold((0, 0), |(size, live), pack| (size + pack.size(), live + pack.live))
+        packs.fold((0, 0), |(size, live), pack| (size + pack.size(sizes), live + pack.live))
     }
 
     /// All that files hold of these packs.

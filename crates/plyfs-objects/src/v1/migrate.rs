@@ -24,7 +24,7 @@ pub fn migrate(vault: &Vault, state: &State, checkpoint: Checkpoint, wished: Lay
         let put = put_vital(vault, state.next(), &layout.to_bytes(), Put::New);
         put.map_err(|error| if error.is(Errno::EXIST) { overtaken() } else { error })?;
     }
-    let checkpoint = checkpoint.seal(0)?;
+    let checkpoint = checkpoint.seal(vault, 0)?;
     let label = |entry| Label::Log(layout.area, entry);
     checkpoint.store(1, |entry, body| put_vital(vault, label(entry), body, Put::Replace))?;
     match checkpoint.store(2, |entry, body| vault.put(label(entry), body, Put::Replace)) {

@@ -71,6 +71,10 @@ impl Store for Contact {
         self.store.reach()
     }
 
+    fn sizes(&self) -> plyfs_objects::Sizes {
+        self.store.sizes()
+    }
+
     fn room(&self) -> Option<Box<dyn Room>> {
         self.store.room()
     }

@@ -237,4 +237,8 @@ impl<S: Store> Store for Cached<S> {
     fn reach(&self) -> Reach {
         self.store.reach()
     }
+
+    fn sizes(&self) -> crate::Sizes {
+        self.store.sizes()
+    }
 }

@@ -65,6 +65,10 @@ impl<S: Store> Store for Writing<S> {
         self.cache.reach()
     }
 
+    fn sizes(&self) -> crate::Sizes {
+        self.cache.sizes()
+    }
+
     fn room(&self) -> Option<Box<dyn Room>> {
         self.cache.store.room()
     }

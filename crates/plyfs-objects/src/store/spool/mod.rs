@@ -350,4 +350,8 @@ impl Store for Spool {
     fn reach(&self) -> Reach {
         self.0.store.reach()
     }
+
+    fn sizes(&self) -> crate::Sizes {
+        self.0.store.sizes()
+    }
 }

@@ -10,7 +10,6 @@ use plyfs_core::{Errno, Error, Result};
 use super::queue::{Action, Entry};
 use super::{Shared, State};
 use crate::store::{WHOLE, disk};
-use crate::vault::size_for;
 
 /// So many calls are on their way at once.
 const AT_ONCE: usize = 4;
@@ -138,7 +137,7 @@ impl Shared {
         }
         if !is_whole && !bytes.is_empty() {
             // The frames of a pack authenticate one by one, so the good ones are worth sending.
-            bytes.resize(size_for(bytes.len()).unwrap_or(0), 0);
+            bytes.resize(self.store.sizes().fit(bytes.len()).unwrap_or(0), 0);
         }
         match if bytes.is_empty() { Ok(()) } else { self.store.put(&entry.name, &bytes, how) } {
             // An earlier attempt may have stored it.

@@ -1,13 +1,12 @@
 //! How the members of a mirror, erasure or split ply are doing.
 
-use plyfs_core::Time;
+use crate::Time;
 
-/// The most members that one ply can have.
+/// The most children that a mirror, erasure or split can have.
 pub const MEMBERS_MAX: usize = 16;
 
 /// Where a member stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Condition {
     /// It has everything, and takes part in every change.
     Current,
@@ -27,7 +26,6 @@ pub enum Condition {
 
 /// How one member is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct MemberHealth {
     /// Its name.
     pub name: String,
@@ -37,7 +35,7 @@ pub struct MemberHealth {
     pub reason: String,
     /// How many bytes its latest resync has written to it.
     pub copied: u64,
-    /// How far a mirror has got with that resync.
+    /// How far it has got with that resync.
     pub progress: Option<Progress>,
     /// When a member of a mirror that is not current last was, if that is known.
     pub last_current: Option<Time>,
@@ -47,7 +45,8 @@ pub struct MemberHealth {
 }
 
 impl MemberHealth {
-    pub(crate) fn missing(name: String) -> Self {
+    /// One that is not there, for no reason yet.
+    pub fn missing(name: String) -> Self {
         let (reason, copied, progress, last_current, differences) = Default::default();
         Self { name, condition: Condition::Missing, reason, copied, progress, last_current, differences }
     }

@@ -1,0 +1,195 @@
+//! Keeping the members of a group level. The group copies and deletes, and the tree says what.
+//!
+//! Commits record which packs have been deleted, and a checkpoint which commits it replaces. So whatever a member
+//! brings back, from an absence or from a backup, is known to be needed, known to be dead, or left alone.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use plyfs_core::{Errno, Error, Finding, Inspect, Result};
+
+use super::checkpoint::Folds;
+use super::full::RESERVE;
+use super::{Shared, State};
+use crate::SIZES;
+use crate::history::{self, Listing};
+use crate::store::group::{Group, Survey, Verdict};
+use crate::vault::{Entry, Label};
+
+/// How often a writer asks whether a member has returned.
+pub const LOOKOUT: Duration = Duration::from_secs(1);
+/// After a resync that has left the same members behind, the next waits so long, or ten times what that has taken.
+const PAUSE: Duration = Duration::from_secs(30);
+/// Closing waits so long for a resync.
+const CLOSING: Duration = Duration::from_secs(10);
+/// A member may miss changes while it is resynced.
+const PASSES: usize = 3;
+
+#[derive(Default)]
+pub struct Resyncs {
+    /// Held throughout one.
+    running: Mutex<()>,
+    /// The members that the last has left behind, and when they are tried again.
+    left: Mutex<Option<(Vec<String>, Instant)>>,
+    /// When the one under way has to stop.
+    deadline: Mutex<Option<Instant>>,
+}
+
+impl Folds {
+    /// Whether a checkpoint that is whole has replaced it.
+    fn has_replaced(&self, entry: Entry) -> bool {
+        let place = (entry.writer, entry.number);
+        self.folded.covers(place.0, place.1) && (entry.slot == 0 || !self.sources.contains(&place))
+    }
+}
+
+impl Shared {
+    /// The group, unless that only passes calls on.
+    pub(super) fn group(&self) -> Option<&Arc<Group>> {
+        self.options.group.as_ref().filter(|group| !group.is_lone())
+    }
+
+    /// Whether no member is away, so that what cannot be read is lost, and what is not listed does not exist.
+    pub(super) fn sees_all(&self) -> bool {
+        self.options.group.as_ref().is_none_or(|group| group.is_whole())
+    }
+
+    /// Has the group mark the members whose last listings lack some of the history.
+    pub(super) fn note_lag(&self, looks_again: bool) {
+        let Some(group) = self.group() else { return };
+        let note = || {
+            let (ledger, state) = (self.ledger.lock(), self.state.lock());
+            let is_needed = |entry: Entry| state.chains.covers(entry.writer, entry.number) && !ledger.folds.has_replaced(entry);
+            group.note_lag(&|label| matches!(label, Label::Log(_, entry) if is_needed(entry)))
+        };
+        if note() && looks_again && group.patiently(|| Listing::read(&self.vault, self.area())).is_ok() {
+            note();
+        }
+    }
+
+    pub(super) fn resync_if_due(self: &Arc<Self>) {
+        let Some((behind, _)) = self.group().map(|group| group.unsynced()) else { return };
+        let left = self.resyncs.left.lock().clone();
+        let is_tried = left.is_some_and(|(left, until)| Instant::now() < until && behind.iter().all(|it| left.contains(it)));
+        if behind.is_empty() || is_tried || self.resyncs.running.is_locked() || self.resyncer.has_backlog() {
+            return;
+        }
+        let shared = self.clone();
+        self.resyncer.run(move || match shared.resync() {
+            Err(error) if !error.is(Errno::CANCELED) && !error.is_outage() => log::warn!("a store was not resynced: {error}"),
+            _ => {}
+        });
+    }
+
+    /// Gives a resync a little time if a member is known to be behind, and then ends it.
+    pub(super) fn finish_resync(self: &Arc<Self>) {
+        let Some(group) = self.group().filter(|_| self.is_writer()) else { return };
+        group.flush();
+        let is_wanted = group.unsynced().1 && self.options.background;
+        *self.resyncs.deadline.lock() = Some(Instant::now() + if is_wanted { CLOSING } else { Duration::ZERO });
+        if self.resyncs.running.try_lock_for(CLOSING).is_some() && is_wanted && group.unsynced().1 {
+            // The status says who stays behind.
+            let _ = self.resync();
+        }
+    }
+
+    fn go_on_resyncing(&self) -> Result<()> {
+        match self.resyncs.deadline.lock().is_some_and(|deadline| deadline <= Instant::now()) {
+            true => Err(Error::new(Errno::CANCELED, "the volume is being closed")),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn resync(self: &Arc<Self>) -> Result<()> {
+        let Some(group) = self.group() else { return Ok(()) };
+        let (_alone, start) = (self.resyncs.running.lock(), Instant::now());
+        let mut outcome = Ok(());
+        for _ in 0..PASSES {
+            outcome = self.go_on_resyncing().and_then(|()| self.state.lock().check_writable()).and_then(|()| {
+                group.flush();
+                self.survey(group, false)?.resync(&|| self.go_on_resyncing())
+            });
+            if outcome.is_err() || group.unsynced().0.is_empty() {
+                break;
+            }
+        }
+        *self.resyncs.left.lock() = Some((group.unsynced().0, Instant::now() + PAUSE.max(10 * start.elapsed())));
+        outcome
+    }
+
+    /// Reads every member's shards.
+    pub(super) fn scrub(self: &Arc<Self>, how: Inspect) -> Result<Vec<Finding>> {
+        let Some(group) = self.group() else { return Ok(Vec::new()) };
+        group.flush();
+        let findings = self.survey(group, true)?.scrub(how)?;
+        if how == Inspect::Repair {
+            // The status says who stays behind.
+            let _ = self.resync();
+        }
+        Ok(findings)
+    }
+
+    /// The members are listed first, so the tree has heard of every commit that can name what they hold.
+    fn survey(self: &Arc<Self>, group: &Group, judges_all: bool) -> Result<Survey> {
+        let mut survey = group.survey(self.area())?;
+        if survey.is_level() && !judges_all {
+            return Ok(survey);
+        }
+        self.go_on_resyncing()?;
+        match group.patiently(|| self.follow()) {
+            // It cannot merge until there is room, or a pause in the writing.
+            Err(error) if judges_all && (error.is(Errno::AGAIN) || error.is(Errno::NOSPC) || error.is(Errno::ROFS)) => {}
+            followed => followed?,
+        }
+        self.read_new_checkpoints()?;
+        // A pack that compaction has stored is in the tree before this is free.
+        let _tidying = self.tidying.lock();
+        let (ledger, is_reserved, is_whole) = (self.ledger.lock(), *self.reserve.lock() == 0, survey.is_whole());
+        let state = self.state.lock();
+        let (owners, keeps_dead) = (state.pack_owners(), state.keeps_dead_packs(self.writer));
+        survey.judge(|label| match label {
+            Label::Root(_) => Verdict::Keep(SIZES[0]),
+            Label::Reserve(index) if is_reserved => Verdict::Keep(RESERVE.get(index as usize).copied().unwrap_or(0)),
+            Label::Pack(id, number) => match state.tree.packs.get(&number).filter(|pack| pack.id == id) {
+                Some(pack) if pack.dead_since.is_none() || keeps_dead => {
+                    Verdict::Keep(pack.size(self.vault.sizes) as usize)
+                }
+                Some(_) => Verdict::Leave,
+                None => state.verdict_on_unnamed(owners.of(number), self.writer),
+            },
+            Label::Log(_, entry) if ledger.folds.has_replaced(entry) => Verdict::Delete,
+            Label::Log(_, entry) if state.chains.covers(entry.writer, entry.number) => Verdict::Keep(SIZES[0]),
+            Label::Log(_, entry) if entry.writer == self.writer => Verdict::Keep(SIZES[0]),
+            // The start of a commit that its writer did not live to finish.
+            Label::Log(_, entry) if is_whole => state.verdict_on_unnamed(Some(entry.writer), self.writer),
+            _ => Verdict::Leave,
+        });
+        Ok(survey)
+    }
+
+    /// Another writer's checkpoint is not read while its commits lead as far. But only it says what it has replaced.
+    fn read_new_checkpoints(&self) -> Result<()> {
+        let ledger = self.ledger.lock();
+        let (chains, folds) = (self.state.lock().chains.numbers(), &ledger.folds);
+        let is_new = |&(writer, number): &(u64, u32)| chains.covers(writer, number) && !folds.folded.covers(writer, number);
+        let new = folds.listed.checkpoints().into_iter().filter(is_new);
+        let new: Vec<_> = new.filter(|&it| folds.listed.has(it, 1) && folds.listed.has(it, 2)).collect();
+        drop(ledger);
+        for place @ (writer, number) in new {
+            let entry = Entry { writer, number, slot: 2, part: 0 };
+            if let Ok(Some(read)) = history::with_damage(history::Checkpoint::read(&self.vault, self.area(), entry))? {
+                self.ledger.lock().folds.add_source(place, &read.chains.numbers());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// For an object of `writer` that the tree does not name.
+    fn verdict_on_unnamed(&self, writer: Option<u64>, own: u64) -> Verdict {
+        let is_over = |writer| writer == own || self.chains.get(writer).is_some_and(|chain| chain.is_over());
+        if self.waiting.is_empty() && writer.is_some_and(is_over) { Verdict::Delete } else { Verdict::Leave }
+    }
+}

@@ -1,0 +1,181 @@
+//! Finding an object among shards of which some are wrong or missing, and writing those again.
+
+use std::sync::Arc;
+
+use plyfs_core::{Errno, Error, PAGE, Result, is_zero};
+use rand::Rng;
+
+use super::Shared;
+use super::connection::Connection;
+use super::link::{Call, Kind};
+use super::members::{Answers, Members, Wait};
+use super::set::Set;
+use super::shape::Shards;
+use super::verify::Object;
+use super::write::send;
+use crate::store::{Put, Reach, Role, WHOLE};
+
+/// What all the members have of one object, and the best that can be made of that.
+pub struct Found {
+    pub bytes: Vec<u8>,
+    /// The frames of a pack that no choice of members makes authentic.
+    pub lost: Vec<usize>,
+    pub held: Shards,
+    /// The members that have said what they have.
+    pub there: Set,
+}
+
+/// The members whose shard was wrong, and those that had none.
+#[derive(Clone, Copy, Default)]
+pub struct Faults {
+    pub damaged: Set,
+    pub lacking: Set,
+}
+
+fn refuse_degraded(members: &Members, there: Set) -> Result<()> {
+    let absent = (members.all() - there).iter().map(|member| format!("`{}`", members.links[member].name));
+    let message = format!("an object cannot be read without {}", Vec::from_iter(absent).join(" or "));
+    if there == members.all() { Ok(()) } else { Err(Error::new(Errno::IO, message)) }
+}
+
+impl Found {
+    /// What is lost counts as damage only if no member is away that could make it good.
+    pub fn refuse_degraded(&self, members: &Members) -> Result<()> {
+        refuse_degraded(members, self.there)
+    }
+}
+
+impl Members {
+    /// Takes off the zeros with which a code below the top has padded an object.
+    pub fn trim(&self, mut bytes: Vec<u8>) -> Vec<u8> {
+        if self.shape.pads() {
+            let padding: usize = bytes.rchunks(PAGE).take_while(|page| is_zero(page)).map(<[u8]>::len).sum();
+            bytes.truncate(bytes.len() - padding);
+        }
+        bytes
+    }
+}
+
+impl Shared {
+    /// `ENOENT` if too few shards exist, and damage if nothing authentic comes of them.
+    pub(super) fn examine(&self, members: &Members, object: Object) -> Result<Found> {
+        let is_said = |answer: &Result<_>| answer.as_ref().err().is_none_or(|it: &Error| it.is(Errno::NOENT) || it.is_damage());
+        let get = |_| Some(Box::new(move |it: &Arc<Connection>| it.get(object, WHOLE)) as Call<_>);
+        let suffices = |answers: &Answers<_>| members.shape.is_enough(answers.those(is_said));
+        let answers = members.ask((|_| Kind::Get, Wait::Patiently), get, suffices);
+        // A bad sector is no absence, since the store's listings still work.
+        let is_bad = |member: &usize| members.links[*member].answers() && members.links[*member].reach == Reach::Local;
+        let failed = answers.those(|answer| !is_said(answer)) - answers.failed_with(Errno::INPROGRESS);
+        let there = answers.those(is_said) | failed.iter().filter(is_bad).collect();
+        if !members.shape.is_enough(answers.those(is_said)) {
+            return Err(members.too_few(answers.those(is_said), &answers));
+        }
+        let lacking = answers.failed_with(Errno::NOENT);
+        let shard = |(member, answer): (usize, Option<Result<_>>)| {
+            (there - lacking).has(member).then(|| answer.and_then(Result::ok).unwrap_or_default())
+        };
+        let held: Shards = answers.0.into_iter().enumerate().map(shard).collect();
+        let (holders, is_pack) = (there - lacking, object.role() == Some(Role::Content));
+        if !members.shape.is_enough(holders) {
+            // A commit may be incomplete because its writer was killed, so the tree goes on without it.
+            if is_pack && members.shape.is_enough(members.all() - lacking) {
+                refuse_degraded(members, there)?;
+            }
+            return Err(Errno::NOENT.into());
+        }
+        let (bytes, lost) = match is_pack {
+            true => self.search_pack(members, object, &held, holders)?,
+            false => (self.search_whole(members, object, &held, holders)?, Vec::new()),
+        };
+        if bytes.is_empty() {
+            refuse_degraded(members, there)?;
+            return Err(Error::damage(format!("the object {} has been changed", self.verifier.name(object))));
+        }
+        Ok(Found { bytes, lost, held, there })
+    }
+
+    fn search_whole(&self, members: &Members, object: Object, held: &Shards, holders: Set) -> Result<Vec<u8>> {
+        let name = self.verifier.name(object);
+        for trial in members.shape.trials(holders) {
+            let bytes = members.trim(members.shape.read(WHOLE, trial, held)?);
+            if object.role() == Some(Role::Reserve) || self.verifier.is_whole(&name, &bytes) {
+                return Ok(bytes);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// Takes each frame from the first choice of members that gives it.
+    fn search_pack(
+        &self,
+        members: &Members,
+        object: Object,
+        held: &Shards,
+        holders: Set,
+    ) -> Result<(Vec<u8>, Vec<usize>)> {
+        let (is_sound, shape) = (self.verifier.frames(&self.verifier.name(object)), &members.shape);
+        let (mut best, mut is_found) = (Vec::new(), Vec::new());
+        for trial in shape.trials(holders) {
+            let bytes = shape.read(WHOLE, trial, held)?;
+            for (index, frame) in bytes.chunks_exact(PAGE).enumerate() {
+                if is_found.get(index) != Some(&true) && is_sound(index, frame) {
+                    let size = shape.sizes().fit((index + 1) * PAGE).unwrap_or(0).max(best.len());
+                    best.resize(size, 0);
+                    is_found.resize(size / PAGE, false);
+                    if let Some(place) = best.get_mut(index * PAGE..(index + 1) * PAGE) {
+                        place.copy_from_slice(frame);
+                        is_found[index] = true;
+                    }
+                }
+            }
+            // A longer shard may be of a larger pack than has been found so far.
+            let is_longer = |member: usize| held[member].as_ref().is_some_and(|it| it.len() > shape.shard_len(member, best.len()));
+            if !best.is_empty() && !is_found.contains(&false) && !holders.iter().any(is_longer) {
+                break;
+            }
+        }
+        Ok((best, (0..is_found.len()).filter(|&index| !is_found[index]).collect()))
+    }
+
+    /// What each member that is there has to be given. A page that depends on a lost frame stays as it is.
+    pub(super) fn repairs(&self, members: &Members, object: Object, found: &Found) -> Result<(Shards, Faults)> {
+        let spread = |bytes: &[u8]| {
+            let mut shards = vec![None; members.links.len()];
+            members.shape.spread(bytes, (&found.held, found.there), &mut shards).map(|()| shards)
+        };
+        let mut shards = spread(&found.bytes)?;
+        if !found.lost.is_empty() {
+            found.refuse_degraded(members)?;
+            let mut other = found.bytes.clone();
+            found.lost.iter().for_each(|frame| rand::rng().fill_bytes(&mut other[frame * PAGE..][..PAGE]));
+            for ((shard, other), held) in shards.iter_mut().zip(spread(&other)?).zip(&found.held) {
+                let (Some(shard), Some(other), Some(held)) = (shard, other, held) else { continue };
+                let pages = shard.chunks_mut(PAGE).zip(other.chunks(PAGE)).zip(held.chunks_exact(PAGE));
+                pages.filter(|((page, other), _)| page != other).for_each(|((page, _), held)| page.copy_from_slice(held));
+                shard.extend(held.get(shard.len()..).unwrap_or_default());
+            }
+        }
+        let mut faults = Faults::default();
+        for (member, (shard, held)) in shards.iter_mut().zip(&found.held).enumerate() {
+            let is_reserve = object.role() == Some(Role::Reserve);
+            shard.take_if(|shard| !found.there.has(member) || held.as_ref().is_some_and(|it| it == shard || is_reserve));
+            match (&shard, held) {
+                (Some(_), Some(_)) => faults.damaged.add(member),
+                (Some(_), None) => faults.lacking.add(member),
+                (None, _) => {}
+            }
+        }
+        Ok((shards, faults))
+    }
+
+    /// Writes the shards that are wrong or missing. Returns whose they were, and each member's answer.
+    pub(super) fn mend(&self, members: &Members, object: Object, found: &Found) -> Result<(Faults, Answers<()>)> {
+        let (shards, faults) = self.repairs(members, object, found)?;
+        let answers = send(members, (object, Put::Replace), shards, None, (members.all(), Wait::Patiently));
+        members.note_missed(faults.lacking, &answers);
+        for link in (faults.damaged & answers.good()).iter().map(|member| &members.links[member]) {
+            log::warn!("an object in the store `{}` was damaged, and has been written again", link.name);
+        }
+        Ok((faults, answers))
+    }
+}
