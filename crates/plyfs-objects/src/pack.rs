@@ -175,7 +175,13 @@ impl Builder {
 
     fn finish_as(self, vault: &Vault, id: u64) -> Pack {
         let seal = Seal::new(vault, id, self.number);
-        Pack { id, seal, size: size(vault.sizes, self.used), plain: Mutex::new(self.frames), object: OnceLock::new() }
+        Pack {
+            id,
+            seal,
+            size: size(vault.sizes, self.used),
+            plain: Mutex::new(self.frames),
+            object: OnceLock::new(),
+        }
     }
 }
 

@@ -30,7 +30,12 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn new(vault: &Vault, (writer, number): (u64, u32), header: &impl Serialize, bytes: Vec<u8>) -> Result<Self> {
+    pub fn new(
+        vault: &Vault,
+        (writer, number): (u64, u32),
+        header: &impl Serialize,
+        bytes: Vec<u8>,
+    ) -> Result<Self> {
         let parts = bytes.len().div_ceil(vault.longest_body()).try_into().map_err(|_| Errno::FBIG)?;
         let (payload, rest) = match bytes.len() {
             0..=INLINE => (Payload::Inline(bytes), Vec::new()),

@@ -323,7 +323,8 @@ impl Node for ObjectNode {
             let _ = shared.make_room(Asker::Names);
         }
         let state = shared.state.lock();
-        let (free, nodes) = (ENDLESS.saturating_sub(state.tree.stored(self.shared().vault.sizes).0), state.tree.len() as u64);
+        let (free, nodes) =
+            (ENDLESS.saturating_sub(state.tree.stored(self.shared().vault.sizes).0), state.tree.len() as u64);
         let bytes = shared.vault.store.space();
         let bytes = bytes.unwrap_or(Space { total: ENDLESS, free, available: free, ..Space::default() });
         Ok(Space { nodes: ENDLESS, free_nodes: ENDLESS - nodes, ..bytes })

@@ -117,7 +117,8 @@ impl Shared {
             let Outbox { drafts, open, room, .. } = &mut state.outbox;
             let len = drafts.len() + len(drafts);
             if let Some(open) = open.as_ref().filter(|open| open.fits(len)) {
-                let held = room.as_mut().map(|room| room.hold(open.size_with(self.vault.sizes, len))).transpose();
+                let held =
+                    room.as_mut().map(|room| room.hold(open.size_with(self.vault.sizes, len))).transpose();
                 // Where this pack cannot take the next size, a new one may still take a smaller.
                 if !is_full(&held) || open.is_empty() && drafts.len() == 0 {
                     return held.map(|_| guard);

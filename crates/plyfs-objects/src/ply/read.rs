@@ -120,7 +120,9 @@ impl Shared {
             let source = Source { name: seal.name, is_cached };
             let read = match open(self.cache.get(self.store_of(source), source, range.clone(), len)) {
                 // The fault may be a cache's own.
-                Err(error) if error.is_damage() && is_cached => open(self.vault.store.get(&seal.name, range.clone())),
+                Err(error) if error.is_damage() && is_cached => {
+                    open(self.vault.store.get(&seal.name, range.clone()))
+                }
                 // So that an object that has been put back is seen.
                 read => read.inspect_err(|_| self.cache.forget(source, range.clone())),
             };

@@ -60,7 +60,9 @@ impl Shared {
         let Some(group) = self.group() else { return };
         let note = || {
             let (ledger, state) = (self.ledger.lock(), self.state.lock());
-            let is_needed = |entry: Entry| state.chains.covers(entry.writer, entry.number) && !ledger.folds.has_replaced(entry);
+            let is_needed = |entry: Entry| {
+                state.chains.covers(entry.writer, entry.number) && !ledger.folds.has_replaced(entry)
+            };
             group.note_lag(&|label| matches!(label, Label::Log(_, entry) if is_needed(entry)))
         };
         if note() && looks_again && group.patiently(|| Listing::read(&self.vault, self.area())).is_ok() {
@@ -71,13 +73,16 @@ impl Shared {
     pub(super) fn resync_if_due(self: &Arc<Self>) {
         let Some((behind, _)) = self.group().map(|group| group.unsynced()) else { return };
         let left = self.resyncs.left.lock().clone();
-        let is_tried = left.is_some_and(|(left, until)| Instant::now() < until && behind.iter().all(|it| left.contains(it)));
+        let is_tried = left
+            .is_some_and(|(left, until)| Instant::now() < until && behind.iter().all(|it| left.contains(it)));
         if behind.is_empty() || is_tried || self.resyncs.running.is_locked() || self.resyncer.has_backlog() {
             return;
         }
         let shared = self.clone();
         self.resyncer.run(move || match shared.resync() {
-            Err(error) if !error.is(Errno::CANCELED) && !error.is_outage() => log::warn!("a store was not resynced: {error}"),
+            Err(error) if !error.is(Errno::CANCELED) && !error.is_outage() => {
+                log::warn!("a store was not resynced: {error}")
+            }
             _ => {}
         });
     }
@@ -87,7 +92,8 @@ impl Shared {
         let Some(group) = self.group().filter(|_| self.is_writer()) else { return };
         group.flush();
         let is_wanted = group.unsynced().1 && self.options.background;
-        *self.resyncs.deadline.lock() = Some(Instant::now() + if is_wanted { CLOSING } else { Duration::ZERO });
+        *self.resyncs.deadline.lock() =
+            Some(Instant::now() + if is_wanted { CLOSING } else { Duration::ZERO });
         if self.resyncs.running.try_lock_for(CLOSING).is_some() && is_wanted && group.unsynced().1 {
             // The status says who stays behind.
             let _ = self.resync();
@@ -106,15 +112,17 @@ impl Shared {
         let (_alone, start) = (self.resyncs.running.lock(), Instant::now());
         let mut outcome = Ok(());
         for _ in 0..PASSES {
-            outcome = self.go_on_resyncing().and_then(|()| self.state.lock().check_writable()).and_then(|()| {
-                group.flush();
-                self.survey(group, false)?.resync(&|| self.go_on_resyncing())
-            });
+            outcome =
+                self.go_on_resyncing().and_then(|()| self.state.lock().check_writable()).and_then(|()| {
+                    group.flush();
+                    self.survey(group, false)?.resync(&|| self.go_on_resyncing())
+                });
             if outcome.is_err() || group.unsynced().0.is_empty() {
                 break;
             }
         }
-        *self.resyncs.left.lock() = Some((group.unsynced().0, Instant::now() + PAUSE.max(10 * start.elapsed())));
+        *self.resyncs.left.lock() =
+            Some((group.unsynced().0, Instant::now() + PAUSE.max(10 * start.elapsed())));
         outcome
     }
 
@@ -139,18 +147,23 @@ impl Shared {
         self.go_on_resyncing()?;
         match group.patiently(|| self.follow()) {
             // It cannot merge until there is room, or a pause in the writing.
-            Err(error) if judges_all && (error.is(Errno::AGAIN) || error.is(Errno::NOSPC) || error.is(Errno::ROFS)) => {}
+            Err(error)
+                if judges_all
+                    && (error.is(Errno::AGAIN) || error.is(Errno::NOSPC) || error.is(Errno::ROFS)) => {}
             followed => followed?,
         }
         self.read_new_checkpoints()?;
         // A pack that compaction has stored is in the tree before this is free.
         let _tidying = self.tidying.lock();
-        let (ledger, is_reserved, is_whole) = (self.ledger.lock(), *self.reserve.lock() == 0, survey.is_whole());
+        let (ledger, is_reserved, is_whole) =
+            (self.ledger.lock(), *self.reserve.lock() == 0, survey.is_whole());
         let state = self.state.lock();
         let (owners, keeps_dead) = (state.pack_owners(), state.keeps_dead_packs(self.writer));
         survey.judge(|label| match label {
             Label::Root(_) => Verdict::Keep(SIZES[0]),
-            Label::Reserve(index) if is_reserved => Verdict::Keep(RESERVE.get(index as usize).copied().unwrap_or(0)),
+            Label::Reserve(index) if is_reserved => {
+                Verdict::Keep(RESERVE.get(index as usize).copied().unwrap_or(0))
+            }
             Label::Pack(id, number) => match state.tree.packs.get(&number).filter(|pack| pack.id == id) {
                 Some(pack) if pack.dead_since.is_none() || keeps_dead => {
                     Verdict::Keep(pack.size(self.vault.sizes) as usize)
@@ -159,7 +172,9 @@ impl Shared {
                 None => state.verdict_on_unnamed(owners.of(number), self.writer),
             },
             Label::Log(_, entry) if ledger.folds.has_replaced(entry) => Verdict::Delete,
-            Label::Log(_, entry) if state.chains.covers(entry.writer, entry.number) => Verdict::Keep(SIZES[0]),
+            Label::Log(_, entry) if state.chains.covers(entry.writer, entry.number) => {
+                Verdict::Keep(SIZES[0])
+            }
             Label::Log(_, entry) if entry.writer == self.writer => Verdict::Keep(SIZES[0]),
             // The start of a commit that its writer did not live to finish.
             Label::Log(_, entry) if is_whole => state.verdict_on_unnamed(Some(entry.writer), self.writer),
@@ -172,13 +187,17 @@ impl Shared {
     fn read_new_checkpoints(&self) -> Result<()> {
         let ledger = self.ledger.lock();
         let (chains, folds) = (self.state.lock().chains.numbers(), &ledger.folds);
-        let is_new = |&(writer, number): &(u64, u32)| chains.covers(writer, number) && !folds.folded.covers(writer, number);
+        let is_new = |&(writer, number): &(u64, u32)| {
+            chains.covers(writer, number) && !folds.folded.covers(writer, number)
+        };
         let new = folds.listed.checkpoints().into_iter().filter(is_new);
         let new: Vec<_> = new.filter(|&it| folds.listed.has(it, 1) && folds.listed.has(it, 2)).collect();
         drop(ledger);
         for place @ (writer, number) in new {
             let entry = Entry { writer, number, slot: 2, part: 0 };
-            if let Ok(Some(read)) = history::with_damage(history::Checkpoint::read(&self.vault, self.area(), entry))? {
+            if let Ok(Some(read)) =
+                history::with_damage(history::Checkpoint::read(&self.vault, self.area(), entry))?
+            {
                 self.ledger.lock().folds.add_source(place, &read.chains.numbers());
             }
         }

@@ -93,8 +93,10 @@ impl Shared {
         self.sweep(is_urgent)?;
         let state = self.state.lock();
         let cost = |pack: &Usage| cost(self.vault.sizes, pack);
-        let (packs, full) =
-            (state.sparse_packs(spoilt, (self.vault.sizes, self.options.pack_size)), self.options.pack_size as u64);
+        let (packs, full) = (
+            state.sparse_packs(spoilt, (self.vault.sizes, self.options.pack_size)),
+            self.options.pack_size as u64,
+        );
         let waste: u64 = packs.iter().map(|(_, pack)| cost(pack) - alive(pack)).sum();
         if state.wary > 0 || waste <= 2 * full + state.tree.packs.values().map(alive).sum::<u64>() / 4 {
             return Ok(false);
@@ -122,7 +124,9 @@ impl Shared {
             }
             let packs = self.state.lock().sparse_packs(&spoilt, (self.vault.sizes, self.options.pack_size));
             let victims = first(&packs, IN_RESERVE, alive);
-            let moved = pack::size(self.vault.sizes, victims.iter().map(|(_, pack)| alive(pack) as usize).sum()) as u64;
+            let moved =
+                pack::size(self.vault.sizes, victims.iter().map(|(_, pack)| alive(pack) as usize).sum())
+                    as u64;
             if victims.iter().map(|(_, pack)| pack.size(self.vault.sizes)).sum::<u64>() < moved + LEAST_GAIN {
                 return Ok(());
             }

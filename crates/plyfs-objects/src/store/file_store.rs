@@ -34,7 +34,8 @@ impl FileStore {
         self.swept.call_once(|| {
             let root = self.ply.root();
             let entries = root.list().unwrap_or_default();
-            let parts = entries.iter().filter(|it| it.name.to_str().is_some_and(|name| is_part(name, SUFFIX)));
+            let parts =
+                entries.iter().filter(|it| it.name.to_str().is_some_and(|name| is_part(name, SUFFIX)));
             parts.for_each(|part| _ = root.unlink(&part.name));
         });
     }
@@ -48,7 +49,8 @@ impl FileStore {
 impl Store for FileStore {
     fn put(&self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
         self.sweep();
-        let (root, directory, part) = (self.ply.root(), self.directory(name.1, Access::Write)?, part_name(SUFFIX));
+        let (root, directory, part) =
+            (self.ply.root(), self.directory(name.1, Access::Write)?, part_name(SUFFIX));
         let publish = || {
             let (_, file) = root.create_open(Some(part.as_ref()), &NewNode::new(Kind::File, 0o644))?;
             file.write_at(0, bytes)?;
@@ -73,7 +75,8 @@ impl Store for FileStore {
     }
 
     fn delete(&self, name: &Name) -> Result<()> {
-        let delete = |it: Arc<dyn Node>| it.unlink(name.to_string().as_ref()).and_then(|()| it.sync_entries());
+        let delete =
+            |it: Arc<dyn Node>| it.unlink(name.to_string().as_ref()).and_then(|()| it.sync_entries());
         optional(self.directory(name.1, Access::Read).and_then(delete)).map(drop)
     }
 

@@ -33,12 +33,19 @@ impl Connection {
     }
 
     fn name(&self, object: Object) -> Result<Name> {
-        let has_log = || self.has_log.get().map_or_else(|| self.list_log().map(|it| it.is_some()), |&it| Ok(it));
+        let has_log =
+            || self.has_log.get().map_or_else(|| self.list_log().map(|it| it.is_some()), |&it| Ok(it));
         let area = if object.area == Area::Log && has_log()? { Area::Log } else { Area::Flat };
         Ok(Name(self.keys.name(&object.label), area))
     }
 
-    pub fn put(&self, object: Object, mut shard: Vec<u8>, how: Put, room: Option<&mut Box<dyn Room>>) -> Result<()> {
+    pub fn put(
+        &self,
+        object: Object,
+        mut shard: Vec<u8>,
+        how: Put,
+        room: Option<&mut Box<dyn Room>>,
+    ) -> Result<()> {
         let name = self.name(object)?;
         if self.is_masked {
             self.keys.mask(&name.0, 0, &mut shard);

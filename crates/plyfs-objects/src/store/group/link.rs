@@ -154,7 +154,9 @@ impl Link {
     /// The connection, if a read may use it on the caller's own thread. That caller then [says so](Self::answered).
     pub fn connection_in_burst(&self) -> Option<Arc<Connection>> {
         let state = self.state.lock();
-        state.connection.clone().filter(|_| state.is_local_disk && state.overdue().next().is_none() && state.moved.elapsed() < BURST)
+        state.connection.clone().filter(|_| {
+            state.is_local_disk && state.overdue().next().is_none() && state.moved.elapsed() < BURST
+        })
     }
 
     pub fn answered(&self) {
@@ -204,7 +206,10 @@ impl Link {
     pub fn connect(self: &Arc<Self>, pause: Option<Duration>) {
         let mut state = self.state.lock();
         let pause = pause.unwrap_or((state.absent_since.elapsed() / 10).clamp(PAUSES[0], PAUSES[1]));
-        if state.connection.is_some() || state.is_connecting || state.tried.is_some_and(|it| it.elapsed() < pause) {
+        if state.connection.is_some()
+            || state.is_connecting
+            || state.tried.is_some_and(|it| it.elapsed() < pause)
+        {
             return;
         }
         (state.is_connecting, state.tried) = (true, Some(Instant::now()));
@@ -318,7 +323,9 @@ impl Link {
         let (is_there, absence, state) = (self.is_there(), self.absence(), self.state.lock());
         let Standing { missed, resynced, is_full, progress, copied, .. } = state.standing;
         let (condition, reason) = match () {
-            () if state.connection.is_none() && !state.has_failed => (Condition::Missing, absence.to_string()),
+            () if state.connection.is_none() && !state.has_failed => {
+                (Condition::Missing, absence.to_string())
+            }
             () if !is_there => (Condition::Failed, absence.to_string()),
             () if self.hangs(&state) => (Condition::Failed, "it does not answer".into()),
             () if is_full => (Condition::Failed, "it is full".into()),
@@ -330,7 +337,8 @@ impl Link {
             () => (Condition::Current, String::new()),
         };
         let mut health = MemberHealth::missing(self.name.clone());
-        (health.condition, health.reason, health.progress, health.copied) = (condition, reason, progress, copied);
+        (health.condition, health.reason, health.progress, health.copied) =
+            (condition, reason, progress, copied);
         health
     }
 }

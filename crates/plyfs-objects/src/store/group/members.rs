@@ -88,7 +88,9 @@ impl Members {
         while let Some(link) = self.links.iter().find(|link| link.connecting_since().is_some()) {
             let there = self.those(Link::is_connected);
             let may_come = there | self.those(|link| link.connecting_since().is_some());
-            if start.elapsed() > CONNECTING && (self.shape.is_enough(there) || !self.shape.is_enough(may_come)) {
+            if start.elapsed() > CONNECTING
+                && (self.shape.is_enough(there) || !self.shape.is_enough(may_come))
+            {
                 break;
             }
             link.await_connection(Instant::now() + TICK);
@@ -183,9 +185,10 @@ impl Members {
             return Ok(());
         }
         let refusal = refusers.iter().find_map(|member| answers.0[member].as_ref()?.as_ref().err());
-        Err(refusal.filter(|_| self.shape.is_enough(holders | refusers)).cloned().unwrap_or_else(|| {
-            self.too_few(holders | refusers, answers)
-        }))
+        Err(refusal
+            .filter(|_| self.shape.is_enough(holders | refusers))
+            .cloned()
+            .unwrap_or_else(|| self.too_few(holders | refusers, answers)))
     }
 
     /// The error for a call that only the members `there` have answered.

@@ -59,12 +59,15 @@ impl Members {
 impl Shared {
     /// `ENOENT` if too few shards exist, and damage if nothing authentic comes of them.
     pub(super) fn examine(&self, members: &Members, object: Object) -> Result<Found> {
-        let is_said = |answer: &Result<_>| answer.as_ref().err().is_none_or(|it: &Error| it.is(Errno::NOENT) || it.is_damage());
+        let is_said = |answer: &Result<_>| {
+            answer.as_ref().err().is_none_or(|it: &Error| it.is(Errno::NOENT) || it.is_damage())
+        };
         let get = |_| Some(Box::new(move |it: &Arc<Connection>| it.get(object, WHOLE)) as Call<_>);
         let suffices = |answers: &Answers<_>| members.shape.is_enough(answers.those(is_said));
         let answers = members.ask((|_| Kind::Get, Wait::Patiently), get, suffices);
         // A bad sector is no absence, since the store's listings still work.
-        let is_bad = |member: &usize| members.links[*member].answers() && members.links[*member].reach == Reach::Local;
+        let is_bad =
+            |member: &usize| members.links[*member].answers() && members.links[*member].reach == Reach::Local;
         let failed = answers.those(|answer| !is_said(answer)) - answers.failed_with(Errno::INPROGRESS);
         let there = answers.those(is_said) | failed.iter().filter(is_bad).collect();
         if !members.shape.is_enough(answers.those(is_said)) {
@@ -94,7 +97,13 @@ impl Shared {
         Ok(Found { bytes, lost, held, there })
     }
 
-    fn search_whole(&self, members: &Members, object: Object, held: &Shards, holders: Set) -> Result<Vec<u8>> {
+    fn search_whole(
+        &self,
+        members: &Members,
+        object: Object,
+        held: &Shards,
+        holders: Set,
+    ) -> Result<Vec<u8>> {
         let name = self.verifier.name(object);
         for trial in members.shape.trials(holders) {
             let bytes = members.trim(members.shape.read(WHOLE, trial, held)?);
@@ -129,7 +138,9 @@ impl Shared {
                 }
             }
             // A longer shard may be of a larger pack than has been found so far.
-            let is_longer = |member: usize| held[member].as_ref().is_some_and(|it| it.len() > shape.shard_len(member, best.len()));
+            let is_longer = |member: usize| {
+                held[member].as_ref().is_some_and(|it| it.len() > shape.shard_len(member, best.len()))
+            };
             if !best.is_empty() && !is_found.contains(&false) && !holders.iter().any(is_longer) {
                 break;
             }
@@ -138,7 +149,12 @@ impl Shared {
     }
 
     /// What each member that is there has to be given. A page that depends on a lost frame stays as it is.
-    pub(super) fn repairs(&self, members: &Members, object: Object, found: &Found) -> Result<(Shards, Faults)> {
+    pub(super) fn repairs(
+        &self,
+        members: &Members,
+        object: Object,
+        found: &Found,
+    ) -> Result<(Shards, Faults)> {
         let spread = |bytes: &[u8]| {
             let mut shards = vec![None; members.links.len()];
             members.shape.spread(bytes, (&found.held, found.there), &mut shards).map(|()| shards)
@@ -151,14 +167,18 @@ impl Shared {
             for ((shard, other), held) in shards.iter_mut().zip(spread(&other)?).zip(&found.held) {
                 let (Some(shard), Some(other), Some(held)) = (shard, other, held) else { continue };
                 let pages = shard.chunks_mut(PAGE).zip(other.chunks(PAGE)).zip(held.chunks_exact(PAGE));
-                pages.filter(|((page, other), _)| page != other).for_each(|((page, _), held)| page.copy_from_slice(held));
+                pages
+                    .filter(|((page, other), _)| page != other)
+                    .for_each(|((page, _), held)| page.copy_from_slice(held));
                 shard.extend(held.get(shard.len()..).unwrap_or_default());
             }
         }
         let mut faults = Faults::default();
         for (member, (shard, held)) in shards.iter_mut().zip(&found.held).enumerate() {
             let is_reserve = object.role() == Some(Role::Reserve);
-            shard.take_if(|shard| !found.there.has(member) || held.as_ref().is_some_and(|it| it == shard || is_reserve));
+            shard.take_if(|shard| {
+                !found.there.has(member) || held.as_ref().is_some_and(|it| it == shard || is_reserve)
+            });
             match (&shard, held) {
                 (Some(_), Some(_)) => faults.damaged.add(member),
                 (Some(_), None) => faults.lacking.add(member),
@@ -169,7 +189,12 @@ impl Shared {
     }
 
     /// Writes the shards that are wrong or missing. Returns whose they were, and each member's answer.
-    pub(super) fn mend(&self, members: &Members, object: Object, found: &Found) -> Result<(Faults, Answers<()>)> {
+    pub(super) fn mend(
+        &self,
+        members: &Members,
+        object: Object,
+        found: &Found,
+    ) -> Result<(Faults, Answers<()>)> {
         let (shards, faults) = self.repairs(members, object, found)?;
         let answers = send(members, (object, Put::Replace), shards, None, (members.all(), Wait::Patiently));
         members.note_missed(faults.lacking, &answers);

@@ -108,7 +108,8 @@ impl Group {
         let (mut setup, old) = (self.0.setup.lock(), self.0.members());
         let new = Setup { plan, ..setup.clone() };
         let members = Arc::new(Members::new(&new, &old.links)?);
-        (*self.0.members.write(), *self.0.listings.lock(), *setup) = (members.clone(), Default::default(), new);
+        (*self.0.members.write(), *self.0.listings.lock(), *setup) =
+            (members.clone(), Default::default(), new);
         drop(setup);
         let is_dropped = |link: &&Arc<Link>| !members.links.iter().any(|kept| Arc::ptr_eq(kept, link));
         old.links.iter().filter(is_dropped).for_each(|link| link.release());
@@ -119,7 +120,8 @@ impl Group {
     /// Whether the other members are enough, counting only those that a resync has found to hold everything.
     pub fn can_spare(&self, name: &str) -> bool {
         let members = self.0.members();
-        let is_whole = |link: &Link| link.health().condition == Condition::Current && link.standing(|it| it.is_surveyed);
+        let is_whole =
+            |link: &Link| link.health().condition == Condition::Current && link.standing(|it| it.is_surveyed);
         members.shape.is_enough(members.those(|link| link.name != name && is_whole(link)))
     }
 
@@ -188,7 +190,11 @@ impl Group {
         self.0.survey(history)
     }
 
-    fn either<T>(&self, lone: impl FnOnce(&dyn Store) -> Result<T>, spread: impl FnOnce(&Arc<Members>) -> Result<T>) -> Result<T> {
+    fn either<T>(
+        &self,
+        lone: impl FnOnce(&dyn Store) -> Result<T>,
+        spread: impl FnOnce(&Arc<Members>) -> Result<T>,
+    ) -> Result<T> {
         let members = self.0.members();
         members.lone().map_or_else(|| spread(&members), |store| lone(&*store))
     }
@@ -196,11 +202,17 @@ impl Group {
 
 impl Store for Group {
     fn put(&self, name: &Name, bytes: &[u8], how: Put) -> Result<()> {
-        self.either(|store| store.put(name, bytes, how), |members| self.0.put(members, name, bytes, (how, None)))
+        self.either(
+            |store| store.put(name, bytes, how),
+            |members| self.0.put(members, name, bytes, (how, None)),
+        )
     }
 
     fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
-        self.either(|store| store.get(name, range.clone()), |members| self.0.get(members, name, range.clone()))
+        self.either(
+            |store| store.get(name, range.clone()),
+            |members| self.0.get(members, name, range.clone()),
+        )
     }
 
     fn delete(&self, name: &Name) -> Result<()> {
@@ -230,11 +242,20 @@ impl Store for Group {
         if let Some(store) = members.lone() {
             return store.space();
         }
-        let (size, is_used) = (self.sizes().largest(), |link: &Link| !link.is_slow(Kind::Get) && !link.standing(|it| it.is_full));
+        let (size, is_used) = (self.sizes().largest(), |link: &Link| {
+            !link.is_slow(Kind::Get) && !link.standing(|it| it.is_full)
+        });
         let space = |member: usize| {
             let space = members.links[member].connection()?.store.space()?;
-            let scaled = |bytes: u64| (bytes / members.shape.shard_len(member, size).max(1) as u64 * size as u64).max(bytes);
-            Some(Space { total: scaled(space.total), free: scaled(space.free), available: scaled(space.available), ..space })
+            let scaled = |bytes: u64| {
+                (bytes / members.shape.shard_len(member, size).max(1) as u64 * size as u64).max(bytes)
+            };
+            Some(Space {
+                total: scaled(space.total),
+                free: scaled(space.free),
+                available: scaled(space.available),
+                ..space
+            })
         };
         members.those(is_used).iter().filter_map(space).min_by_key(|space| space.available)
     }
@@ -249,7 +270,8 @@ impl Store for Group {
     }
 
     fn room(&self) -> Option<Box<dyn Room>> {
-        let room = || Box::new(GroupRoom { shared: self.0.clone(), rooms: Default::default(), held: None }) as _;
+        let room =
+            || Box::new(GroupRoom { shared: self.0.clone(), rooms: Default::default(), held: None }) as _;
         self.0.holds_room.then(room)
     }
 }

@@ -91,8 +91,10 @@ impl Shared {
 
     /// A range, unverified, if some members give one.
     fn fetch(&self, members: &Members, object: Object, range: Range<usize>) -> Option<Vec<u8>> {
-        let cost = |member: usize| 2 * members.links[member].reach as u8 + u8::from(members.links[member].is_masked);
-        let (mut usable, slow) = (members.connected(), members.those(|link| link.is_slow(Kind::Get) || !link.is_there()));
+        let cost =
+            |member: usize| 2 * members.links[member].reach as u8 + u8::from(members.links[member].is_masked);
+        let (mut usable, slow) =
+            (members.connected(), members.those(|link| link.is_slow(Kind::Get) || !link.is_there()));
         let choose = |usable: Set| {
             let route = |set: Set| members.shape.route(range.clone(), set, &cost);
             route(usable - slow).or_else(|| route(usable))

@@ -270,5 +270,10 @@ fn decode(scheme: &Scheme, parts: Vec<(usize, usize, Vec<u8>)>) -> Result<Vec<(u
     if len > 0 {
         scheme.code.decode(&mut shards, &present)?;
     }
-    Ok(shards.into_iter().take(scheme.code.data()).enumerate().map(|(child, it)| (child, start, it)).collect())
+    Ok(shards
+        .into_iter()
+        .take(scheme.code.data())
+        .enumerate()
+        .map(|(child, it)| (child, start, it))
+        .collect())
 }

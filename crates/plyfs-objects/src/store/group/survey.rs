@@ -99,7 +99,10 @@ impl Shared {
         let was_lacking = |object| {
             before.is_some_and(|it| it.holders.get(&object).is_some_and(|holders| *holders != it.there))
         };
-        let (lacking, lasting) = (last.lacking(|_, it| is_needed(it)), last.lacking(|object, it| is_needed(it) && was_lacking(object)));
+        let (lacking, lasting) = (
+            last.lacking(|_, it| is_needed(it)),
+            last.lacking(|object, it| is_needed(it) && was_lacking(object)),
+        );
         for (member, link) in last.members.links.iter().enumerate().filter(|it| last.there.has(it.0)) {
             link.standing(|it| match lasting.has(member) {
                 true => it.missed = it.missed.max(it.resynced + 1),
@@ -178,7 +181,8 @@ impl Survey {
         let note = |wanted: Set, answers: Answers<()>| {
             for member in (wanted - answers.good()).iter() {
                 let error = answers.0[member].clone().and_then(Result::err);
-                failures.lock()[member].get_or_insert_with(|| error.unwrap_or_else(|| members.links[member].absence()));
+                failures.lock()[member]
+                    .get_or_insert_with(|| error.unwrap_or_else(|| members.links[member].absence()));
             }
         };
         let working = || there.iter().filter(|&member| failures.lock()[member].is_none()).collect::<Set>();
@@ -192,13 +196,18 @@ impl Survey {
         let copy = |&(object, len, lacking): &(Object, usize, Set)| {
             go_on()?;
             if !(lacking & working()).is_empty() {
-                let mended = self.shared.examine(members, object).and_then(|it| self.shared.mend(members, object, &it));
+                let mended = self
+                    .shared
+                    .examine(members, object)
+                    .and_then(|it| self.shared.mend(members, object, &it));
                 match mended {
                     Ok(_) | Err(_) if object.role() == Some(Role::Reserve) => {}
                     Ok((faults, answers)) => note(faults.lacking, answers),
                     // It has just been deleted, or nothing can bring it back.
                     Err(error) if error.is(Errno::NOENT) || error.is_damage() => {}
-                    Err(error) => lacking.iter().for_each(|member| _ = failures.lock()[member].get_or_insert(error.clone())),
+                    Err(error) => lacking
+                        .iter()
+                        .for_each(|member| _ = failures.lock()[member].get_or_insert(error.clone())),
                 }
             }
             for member in lacking.iter() {
@@ -220,7 +229,9 @@ impl Survey {
                 it.progress = None;
                 match &failures[member] {
                     Some(error) => (it.missed, it.is_full) = (it.missed + 1, error.is(Errno::NOSPC)),
-                    None if ended.is_ok() => (it.resynced, it.is_full, it.is_surveyed) = (self.missed[member], false, true),
+                    None if ended.is_ok() => {
+                        (it.resynced, it.is_full, it.is_surveyed) = (self.missed[member], false, true)
+                    }
                     None => {}
                 }
             });
@@ -239,7 +250,9 @@ impl Survey {
             background::pause()?;
             let Ok(found) = self.shared.examine(members, object) else { continue };
             let (faults, mended) = match how {
-                Inspect::Repair => self.shared.mend(members, object, &found).map(|(faults, it)| (faults, it.good())),
+                Inspect::Repair => {
+                    self.shared.mend(members, object, &found).map(|(faults, it)| (faults, it.good()))
+                }
                 _ => self.shared.repairs(members, object, &found).map(|(_, faults)| (faults, Set::default())),
             }
             .unwrap_or_default();
@@ -250,13 +263,19 @@ impl Survey {
         }
         // Another writer may have been storing or deleting them just then.
         let lacks = |object| self.shared.repairs(members, object, &self.shared.examine(members, object)?);
-        let lacking = lacking.into_iter().filter_map(|object| lacks(object).ok()).fold(Set::default(), |set, it| set | it.1.lacking);
+        let lacking = lacking
+            .into_iter()
+            .filter_map(|object| lacks(object).ok())
+            .fold(Set::default(), |set, it| set | it.1.lacking);
         for link in lacking.iter().map(|member| &members.links[member]) {
-            link.standing(|it| (it.missed, it.is_surveyed) = (it.missed + 1, it.is_surveyed || !self.shared.is_writer));
+            link.standing(|it| {
+                (it.missed, it.is_surveyed) = (it.missed + 1, it.is_surveyed || !self.shared.is_writer)
+            });
         }
         let finding = |(link, &(damaged, mended)): (&Arc<super::link::Link>, &(usize, usize))| {
             let objects = if damaged == 1 { "an object".into() } else { format!("{damaged} objects") };
-            let mut finding = Finding::damage(format!("{objects} in the store `{}` had been changed", link.name));
+            let mut finding =
+                Finding::damage(format!("{objects} in the store `{}` had been changed", link.name));
             finding.repair = (mended == damaged).then(|| "wrote each again from the other stores".into());
             (damaged > 0).then_some(finding)
         };

@@ -20,7 +20,11 @@ type MemberRoom = Arc<Mutex<Option<(Weak<Connection>, Box<dyn Room>)>>>;
 /// By the members' names.
 pub type Rooms = HashMap<String, MemberRoom>;
 
-fn with_room<T>(room: &MemberRoom, on: &Arc<Connection>, call: impl FnOnce(Option<&mut Box<dyn Room>>) -> T) -> T {
+fn with_room<T>(
+    room: &MemberRoom,
+    on: &Arc<Connection>,
+    call: impl FnOnce(Option<&mut Box<dyn Room>>) -> T,
+) -> T {
     let mut room = room.lock();
     if room.as_ref().is_none_or(|(own, _)| own.as_ptr() != Arc::as_ptr(on)) {
         *room = on.store.room().map(|room| (Arc::downgrade(on), room));
@@ -39,28 +43,39 @@ pub fn send(
     let lens: Vec<_> = shards.iter().map(|shard| shard.as_ref().map_or(0, Vec::len)).collect();
     let kind = if object.role() == Some(Role::Content) { Kind::Content } else { Kind::Ordered };
     let put = |member: usize| {
-        let (shard, room) = (shards[member].take()?, rooms.and_then(|it| it.get(&members.links[member].name)).cloned());
+        let (shard, room) =
+            (shards[member].take()?, rooms.and_then(|it| it.get(&members.links[member].name)).cloned());
         Some(Box::new(move |on: &Arc<Connection>| match room {
             Some(room) => with_room(&room, on, |room| on.put(object, shard, how, room)),
             None => on.put(object, shard, how, None),
         }) as Call<()>)
     };
-    let suffices = |it: &Answers<()>| members.shape.is_enough(given | it.good() | it.failed_with(Errno::EXIST));
+    let suffices =
+        |it: &Answers<()>| members.shape.is_enough(given | it.good() | it.failed_with(Errno::EXIST));
     members.ask((|member| kind(lens[member]), wait), put, suffices)
 }
 
 /// Deletes an object from the members `from`.
 pub fn remove(members: &Members, object: Object, from: Set, wait: Wait) -> Answers<()> {
-    let delete = |member| from.has(member).then(|| Box::new(move |it: &Arc<Connection>| it.delete(object)) as Call<()>);
+    let delete = |member| {
+        from.has(member).then(|| Box::new(move |it: &Arc<Connection>| it.delete(object)) as Call<()>)
+    };
     let suffices = |answers: &Answers<()>| members.shape.is_enough(answers.good() | (members.all() - from));
     members.ask((|_| Kind::Ordered(0), wait), delete, suffices)
 }
 
 impl Shared {
     /// An authentic object is never replaced, since a kill half-way would leave neither the old nor the new.
-    pub(super) fn put(&self, members: &Members, name: &Name, bytes: &[u8], (how, rooms): (Put, Option<&Rooms>)) -> Result<()> {
+    pub(super) fn put(
+        &self,
+        members: &Members,
+        name: &Name,
+        bytes: &[u8],
+        (how, rooms): (Put, Option<&Rooms>),
+    ) -> Result<()> {
         let object = self.verifier.object(name).filter(|_| members.shape.sizes().contains(bytes.len()));
-        let object = object.ok_or_else(|| Error::new(Errno::INVAL, "a group takes only its tree's objects"))?;
+        let object =
+            object.ok_or_else(|| Error::new(Errno::INVAL, "a group takes only its tree's objects"))?;
         let spread = || {
             let (none, mut shards) = (vec![None; members.links.len()], vec![None; members.links.len()]);
             members.shape.spread(bytes, (&none, members.all()), &mut shards).map(|()| shards)
@@ -72,7 +87,8 @@ impl Shared {
             let shards = match self.examine(members, object) {
                 Ok(found) if found.lost.is_empty() => {
                     let (shards, faults) = self.repairs(members, object, &found)?;
-                    let holders: Set = found.there.iter().filter(|&member| found.held[member].is_some()).collect();
+                    let holders: Set =
+                        found.there.iter().filter(|&member| found.held[member].is_some()).collect();
                     (given, is_other) = (holders - faults.damaged, found.bytes != bytes);
                     shards
                 }
@@ -119,9 +135,15 @@ impl Room for GroupRoom {
         let asked = if members.shape.is_enough(prompt) { prompt } else { members.all() };
         let mut call = |member: usize| {
             let link: &Link = &members.links[member];
-            let (room, len) = (self.rooms.entry(link.name.clone()).or_default().clone(), members.shape.shard_len(member, size));
-            let hold = move |room: Option<&mut Box<dyn Room>>| room.map_or(Ok(Hold::Counted), |it| it.hold(len));
-            asked.has(member).then(|| Box::new(move |on: &Arc<Connection>| with_room(&room, on, hold)) as Call<_>)
+            let (room, len) = (
+                self.rooms.entry(link.name.clone()).or_default().clone(),
+                members.shape.shard_len(member, size),
+            );
+            let hold =
+                move |room: Option<&mut Box<dyn Room>>| room.map_or(Ok(Hold::Counted), |it| it.hold(len));
+            asked
+                .has(member)
+                .then(|| Box::new(move |on: &Arc<Connection>| with_room(&room, on, hold)) as Call<_>)
         };
         let hold = match members.links[0].connection().filter(|_| members.is_lone) {
             Some(connection) => call(0).ok_or(Errno::INVAL)?(&connection)?,

@@ -43,7 +43,10 @@ impl Code for ReedSolomon {
         let mut encoder = ReedSolomonEncoder::new(self.data, self.parity, data[0].len()).map_err(failed)?;
         data.iter().try_for_each(|shard| encoder.add_original_shard(shard)).map_err(failed)?;
         let encoded = encoder.encode().map_err(failed)?;
-        parity.iter_mut().zip(encoded.recovery_iter()).for_each(|(shard, bytes)| shard.copy_from_slice(bytes));
+        parity
+            .iter_mut()
+            .zip(encoded.recovery_iter())
+            .for_each(|(shard, bytes)| shard.copy_from_slice(bytes));
         Ok(())
     }
 
