@@ -8,17 +8,20 @@ use parking_lot::Mutex;
 use plyfs_core::{Access, Node, Ply};
 use plyfs_crypto::{Fingerprint, Key};
 use plyfs_plies::health::{Condition, MemberHealth, Progress};
-use plyfs_plies::tower::Tower;
 use plyfs_plies::trace::Figures;
 
-use crate::site::Site;
+use crate::grouping::Tree;
+use crate::site::{OwnTower, Site};
+use crate::trees::OpenTree;
 use crate::watchdog::{self, GLANCE, PATIENCE};
-use crate::{Error, ErrorKind, Layer, Result, Stack, Store, copies, sync_clients};
+use crate::{
+    Error, ErrorKind, Layer, LayerKind, Result, Stack, Store, StoreState, TreeHealth, copies, sync_clients,
+};
 
 /// A stack that has been built. It is its top ply, and keeps the locks. Call [`Ply::settle`] before dropping it.
 pub struct Assembly {
     top: Arc<dyn Ply>,
-    pub(crate) tower: Arc<Tower>,
+    pub(crate) tower: OwnTower,
     pub(crate) site: Arc<Site>,
     /// Held throughout a change of stores.
     pub(crate) changing: Mutex<()>,
@@ -33,11 +36,12 @@ pub struct Assembly {
 impl Assembly {
     pub(crate) fn open(site: Arc<Site>, keys: Vec<Key>, all_keys: Vec<Fingerprint>) -> Result<Arc<Self>> {
         let tower = site.tower(keys, all_keys.clone());
-        let (top, alone) = (tower.open(), site.stack().top().stores().len() == 1);
-        // Going on without a store that has another writer would make the stores diverge.
-        let is_fatal = |error: &Error| alone || matches!(error.kind(), ErrorKind::InUse { .. });
-        if let Some(error) = site.trees.failures().into_iter().find(is_fatal) {
-            return Err(error);
+        let (top, stack) = (tower.open(), site.stack());
+        for tree in stack.trees().into_iter().rev() {
+            // Going on without a store that has another writer would make the stores diverge.
+            let is_fatal =
+                |error: &Error| stack.is_alone(tree) || matches!(error.kind(), ErrorKind::InUse { .. });
+            site.trees.failure(tree.name).filter(is_fatal).map_or(Ok(()), Err)?;
         }
         let is_stale = |error: &Error| error.kind() == ErrorKind::Stale;
         let stale = || site.trees.failures().into_iter().find(is_stale);
@@ -74,12 +78,12 @@ impl Assembly {
     /// The plies that are not current, by name, with all that is under them. If there are any, the volume is
     /// degraded.
     pub fn lagging(&self) -> BTreeMap<String, MemberHealth> {
-        let mut lagging = BTreeMap::new();
+        let mut lagging = self.healths();
+        lagging.retain(|_, health| health.condition != Condition::Current);
         for layer in self.stack().top().all() {
-            let (members, inherited) = (self.members(layer), lagging.get(&layer.name).cloned());
-            for (index, child) in layer.over.iter().enumerate() {
-                let own = members.get(index).filter(|health| health.condition != Condition::Current);
-                lagging.extend(own.cloned().or(inherited.clone()).map(|health| (child.name.clone(), health)));
+            let Some(inherited) = lagging.get(&layer.name).cloned() else { continue };
+            for child in &layer.over {
+                lagging.entry(child.name.clone()).or_insert_with(|| inherited.clone());
             }
         }
         for (name, health) in &mut lagging {
@@ -92,24 +96,54 @@ impl Assembly {
 
     /// How often each copy of a mirror has been found to differ from the others, by name, if it has.
     pub fn differences(&self) -> BTreeMap<String, u64> {
-        let stack = self.stack();
-        let children =
-            stack.top().all().into_iter().flat_map(|layer| layer.over.iter().zip(self.members(layer)));
-        let differing = children.filter(|(_, health)| health.differences > 0);
-        differing.map(|(child, health)| (child.name.clone(), health.differences)).collect()
+        let differing = self.healths().into_iter().filter(|(_, health)| health.differences > 0);
+        differing.map(|(name, health)| (name, health.differences)).collect()
     }
 
-    /// How the children of a mirror, erasure or split are doing, in their order, if it is in use.
-    pub(crate) fn members(&self, layer: &Layer) -> Vec<MemberHealth> {
-        if layer.kind.is_group() { self.tower.members(&layer.name) } else { Vec::new() }
+    /// How the children of a mirror, erasure or split of files are doing, in their order, if it is in use.
+    pub(crate) fn members(&self, stack: &Stack, layer: &Layer) -> Vec<MemberHealth> {
+        let is_on_files = layer.kind.is_group() && stack.tree_of(&layer.name).is_none();
+        if is_on_files { self.tower.members(&layer.name) } else { Vec::new() }
+    }
+
+    /// How those children are doing, and the members of each group that has several, by the names of their plies.
+    fn healths(&self) -> BTreeMap<String, MemberHealth> {
+        let (stack, mut healths) = (self.stack(), BTreeMap::new());
+        for layer in stack.top().all() {
+            healths
+                .extend(layer.over.iter().map(|child| child.name.clone()).zip(self.members(&stack, layer)));
+        }
+        for open in self.spread_trees(&stack).into_iter().map(|(_, open)| open) {
+            healths.extend(open.group.health().into_iter().map(|health| (health.name.clone(), health)));
+        }
+        healths
+    }
+
+    /// The trees in use that have several members, parents first.
+    pub(crate) fn spread_trees<'a>(&self, stack: &'a Stack) -> Vec<(Tree<'a>, OpenTree)> {
+        let spread = stack.trees().into_iter().filter(|tree| tree.is_spread());
+        spread.filter_map(|tree| Some((tree, self.site.trees.opened(tree.name)?))).collect()
+    }
+
+    /// How the objects plies in use are doing that are not the tree of one URL, which [`stores`](Self::stores) tells of.
+    /// Each goes by the name of the ply that it is on top of. Being full is no trouble.
+    pub fn tree_healths(&self) -> BTreeMap<String, TreeHealth> {
+        let (stack, lagging) = (self.stack(), self.lagging());
+        let health = |tree: Tree<'_>| {
+            let is_told = matches!(tree.members()[..], [Layer { kind: LayerKind::Objects { .. }, .. }]);
+            let open = self.site.trees.opened(tree.name);
+            let (state, health) =
+                open.filter(|_| !is_told && !has_failed(&lagging, &tree.head.name))?.health();
+            let trouble = health.trouble.filter(|_| state != StoreState::Full);
+            Some((tree.head.name.clone(), TreeHealth { trouble, ..health }))
+        };
+        stack.trees().into_iter().filter_map(health).collect()
     }
 
     /// How far the resyncs that are under way have got. The total is 0 if it is not known.
     pub fn copied(&self) -> Progress {
         let mut sum = Progress::default();
-        let members =
-            self.stack().top().all().into_iter().flat_map(|layer| self.members(layer)).collect::<Vec<_>>();
-        for health in members.iter().filter(|health| health.condition == Condition::CatchingUp) {
+        for health in self.healths().values().filter(|health| health.condition == Condition::CatchingUp) {
             let Progress { done, total } =
                 health.progress.unwrap_or(Progress { done: health.copied, total: 0 });
             sum = Progress { done: sum.done.saturating_add(done), total: sum.total.saturating_add(total) };
@@ -124,7 +158,13 @@ impl Assembly {
 
     /// Brings every store that is there up to date, and waits for it.
     pub fn catch_up(&self) -> Result<()> {
-        self.tower.catch_up().map_err(|error| self.site.explain("update the stores of", &error))
+        let stack = self.stack();
+        self.spread_trees(&stack).iter().for_each(|(_, open)| open.group.reconnect());
+        let (on_files, lagging) = (self.tower.catch_up(), self.lagging());
+        let trees = self.spread_trees(&stack).into_iter().rev();
+        let in_use = trees.filter(|(tree, _)| !lagging.contains_key(&tree.head.name));
+        (in_use.map(|(_, open)| open.tree.resync()).fold(on_files, Result::and))
+            .map_err(|error| self.site.explain("update the stores of", &error))
     }
 
     /// Why object stores that are there could not be opened, where the cause is damage.
@@ -144,9 +184,12 @@ impl Assembly {
 
     /// How many bytes the object stores are still to be sent.
     pub fn unsent(&self) -> u64 {
-        let lagging = self.lagging();
-        let trees = self.site.trees.some(|name| !has_failed(&lagging, name));
-        trees.iter().map(|open| open.tree.status().unsent + open.local.backlog().bytes).sum()
+        let (stack, lagging) = (self.stack(), self.lagging());
+        let trees = stack.trees().into_iter().filter(|tree| !has_failed(&lagging, &tree.head.name));
+        trees
+            .filter_map(|tree| self.site.trees.opened(tree.name))
+            .map(|open| open.tree.status().unsent + open.local.backlog().bytes)
+            .sum()
     }
 
     /// Settles, and closes the object stores, as dropping it would. Then nothing can be written.
@@ -162,16 +205,17 @@ impl Assembly {
         let (settled, lagging) = (self.settle(), self.lagging());
         let (stack, places) = (self.stack(), self.site.places());
         // All is stored by now, so a copy that is not closed loses nothing.
-        for (name, url) in stack.urls().filter(|(name, _)| stack.is_mirrored(name)) {
+        for (name, url) in stack.urls().filter(|(name, _)| stack.can_lose(name)) {
             places.remotes.set_expendable(&places.url_of(name, url), true);
         }
-        let closed = self.site.trees.close(|name| match () {
-            () if has_failed(&lagging, name) => Some(Duration::ZERO),
-            () if settled.is_ok() && !lagging.contains_key(name) && !stack.is_mirrored(name) => None,
-            () if stack.store(name).is_ok_and(Layer::is_local) => Some(PATIENCE),
+        let patience = |Tree { head, .. }: Tree<'_>| match () {
+            () if has_failed(&lagging, &head.name) => Some(Duration::ZERO),
+            () if settled.is_ok() && !lagging.contains_key(&head.name) && !stack.can_lose(&head.name) => None,
+            () if head.stores().into_iter().all(Layer::is_local) => Some(PATIENCE),
             // A server that is dead is given up by itself.
             () => Some(Duration::MAX),
-        });
+        };
+        let closed = self.site.close_trees(patience, |name| !lagging.contains_key(name));
         self.remember();
         self.erase_if_deniable();
         self.site.locks.release_objects();

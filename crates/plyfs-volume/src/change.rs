@@ -34,7 +34,7 @@ pub enum Change {
         /// The copy, or the only store under it.
         old: String,
     },
-    /// Brings one copy of a mirror up to date, and lets go of it until its disk has been away.
+    /// Brings a store that the volume can do without up to date, and lets go of it until its disk has been away.
     Eject {
         /// The store.
         store: String,
@@ -94,6 +94,10 @@ impl Change {
         let stack = &document.stack;
         if stack.is_kernel() {
             return Err(crate::kernel::has_no_plies(&places.name));
+        }
+        // An upgrade needs every store, so one that has moved must be found.
+        if !matches!(self, Self::Move { .. }) {
+            stack.need_writable(&places.name)?;
         }
         let (new, old) = match self {
             Self::Add { new, .. } => (new, None),

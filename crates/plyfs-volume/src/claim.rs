@@ -1,8 +1,8 @@
 //! Exclusion.
 //!
 //! The lock is `flock` on each folder itself: it needs no file that a sync client would copy, works on a
-//! read-only disk, and goes when its process does. It does not reach other machines. An object store has
-//! a [`WriterLock`] instead.
+//! read-only disk, and goes when its process does. It does not reach other machines. A store that holds objects
+//! has a [`WriterLock`] instead.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -11,11 +11,13 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use plyfs_core::Access;
+use plyfs_crypto::Key;
 use rustix::fs::{self, FlockOperation};
 use rustix::io::Errno;
 
-use crate::document::Document;
+use crate::document::{Document, VolumeId};
 use crate::home::Home;
+use crate::paths::real;
 use crate::places::Places;
 use crate::site::Site;
 use crate::trees::Trees;
@@ -38,14 +40,15 @@ pub(crate) struct Locks {
     pub(crate) access: Access,
     operation: FlockOperation,
     held: Mutex<BTreeMap<(u64, u64), Weak<Home>>>,
-    /// By URL.
-    writing: Mutex<BTreeMap<String, WriterLock>>,
+    /// By path or URL. Of two paths that lead to one folder, one has none.
+    writing: Mutex<BTreeMap<PathBuf, Option<WriterLock>>>,
 }
 
 impl Locks {
-    /// Locks the home, unless a reader has no folder to be disturbed in.
+    /// Locks the home, unless other devices may write too, or a reader has no folder to be disturbed in.
     pub(crate) fn take_home(&self, stack: &Stack) -> Result<Option<Arc<Home>>> {
-        let is_due = self.access == Access::Write || stack.folders().next().is_some();
+        let is_due =
+            stack.file_folders().next().is_some() || self.access == Access::Write && !stack.is_one_tree();
         self.places.home.as_ref().filter(|_| is_due).map(|home| self.take(home)).transpose()
     }
 
@@ -64,20 +67,37 @@ impl Locks {
         Ok(locked)
     }
 
-    /// Locks the object stores for a writer, if a key has vouched for the stack.
-    pub(crate) fn take_objects(&self, stack: &Stack) -> Result<()> {
-        let Some(stack_key) = self.places.remotes.stack_key.get().filter(|_| self.access == Access::Write)
-        else {
+    /// Locks the stores that hold objects for a writer: the URLs if a key has vouched for the stack, and the folders
+    /// with the volume's own in any case, so that a mount is found before a secret is asked for.
+    pub(crate) fn take_objects(&self, id: &VolumeId, stack: &Stack) -> Result<()> {
+        if self.access == Access::Read {
             return Ok(());
-        };
-        let urls = stack.urls().map(|(name, url)| self.places.url_of(name, url));
-        let (urls, mut writing): (BTreeMap<_, _>, _) =
-            (urls.map(|url| (url.to_string(), url)).collect(), self.writing.lock());
-        writing.retain(|name, _| urls.contains_key(name));
-        for (name, url) in urls {
-            if let Entry::Vacant(entry) = writing.entry(name) {
-                entry.insert(WriterLock::take(&url, stack_key)?);
-            }
+        }
+        // Whoever can read the id in one of the folders could see a `flock` too.
+        let (places, by_id) = (&self.places, Key::filled(|key| key[..id.len()].copy_from_slice(id)));
+        let members = stack.folders().filter(|(name, _)| stack.is_member(name));
+        let origin =
+            (stack.has_objects() && !places.origin.as_os_str().is_empty()).then(|| places.origin.clone());
+        let folders = origin.into_iter().chain(members.map(|(name, path)| places.path_of(name, path)));
+        let mut due: BTreeMap<_, _> = folders.map(|path| (path.clone(), (Some(path), &by_id))).collect();
+        if let Some(stack_key) = places.remotes.stack_key.get() {
+            let urls = stack.urls().map(|(name, url)| places.url_of(name, url));
+            due.extend(
+                urls.map(|url| (url.to_string().into(), (url.local_path().map(Into::into), stack_key))),
+            );
+        }
+        let mut writing = self.writing.lock();
+        writing.retain(|place, _| due.contains_key(place));
+        let mut locked = Vec::new();
+        for (place, (folder, key)) in due {
+            let Entry::Vacant(entry) = writing.entry(place) else { continue };
+            // The volume's own folder may be a store too, by another path.
+            let identity = folder.as_deref().map(|folder| (real(folder), key.fingerprint()));
+            let is_twin = identity.is_some() && locked.contains(&identity);
+            let lock =
+                (!is_twin).then(|| WriterLock::take(entry.key(), folder.as_deref(), key)).transpose()?;
+            entry.insert(lock);
+            locked.push(identity);
         }
         Ok(())
     }
@@ -125,7 +145,7 @@ impl Claim {
         let locks = Arc::new(Locks { places: places.clone(), access, operation, held, writing });
         if access == Access::Write {
             places.refuse_copy(document)?;
-            locks.take_objects(&document.stack)?;
+            locks.take_objects(&document.id, &document.stack)?;
         }
         let (held, mut stores) = (Vec::from_iter(locks.take_home(&document.stack)?), Vec::new());
         for layer in document.stack.top().stores() {
@@ -133,7 +153,9 @@ impl Claim {
                 stores.push(Store::new(places, layer, None));
                 continue;
             };
-            let folder = match places.present(&document.id, name, path).map(|folder| locks.take(&folder)) {
+            let is_member = document.stack.is_member(name);
+            let lock = |folder| if is_member { Ok(Arc::new(folder)) } else { locks.take(&folder) };
+            let folder = match places.present(&document.id, name, path).map(lock) {
                 Some(Err(error)) if is_taken(&error, &document.stack, name) => return Err(error),
                 folder => folder.and_then(Result::ok),
             };
@@ -181,9 +203,15 @@ impl Claim {
         Ok(())
     }
 
-    /// Builds the stack from the stores that are there. The result keeps the locks.
+    /// Builds the stack from the stores that are there. The result keeps the locks. A stack that
+    /// [needs an upgrade](Stack::needs_upgrade) is refused to a writer.
     pub fn assemble(self, unlocked: &Unlocked<'_>) -> Result<Arc<Assembly>> {
+        self.need_writable(&unlocked.versions.main.stack)?;
         Assembly::open(self.site(unlocked)?, unlocked.keys(), unlocked.versions.fingerprints())
+    }
+
+    pub(crate) fn need_writable(&self, stack: &Stack) -> Result<()> {
+        if self.locks.access == Access::Read { Ok(()) } else { stack.need_writable(&self.locks.places.name) }
     }
 
     pub(crate) fn site(&self, unlocked: &Unlocked<'_>) -> Result<Arc<Site>> {

@@ -11,6 +11,7 @@ use plyfs_plies::folder::PRIVATE;
 
 use crate::document::Document;
 use crate::home::Home;
+use crate::objects_folder::{self, OBJECTS};
 use crate::paths::real;
 use crate::places::Places;
 use crate::pointers::door;
@@ -69,7 +70,7 @@ impl NewVolume {
         let key = random_key()?;
         let document = Document::new(&key, stack);
         let claim = Claim::take(&places, &document, Access::Write, Sharing::Alone)
-            .and_then(|claim| stores.iter().try_fold(claim, Claim::and));
+            .and_then(|claim| places.home.iter().chain(&stores).try_fold(claim, Claim::and));
         // Looked at under the locks, but reported first: "already a volume" says more than "in use".
         let plain =
             |folder: &Home| document.stack.takes_plain_files() && stores.iter().any(|store| store.is(folder));
@@ -79,7 +80,8 @@ impl NewVolume {
         let claim = claim?;
 
         let deniability = deniability(&places, &document.stack, &urls)?;
-        let setting = (deniability.is_some() || !urls.is_empty()).then_some(deniability.is_some());
+        let setting =
+            (deniability.is_some() || document.stack.has_objects()).then_some(deniability.is_some());
         let document = Document::new(&key, document.stack.with_deniable(setting));
         urls.iter().try_for_each(|url| places.remotes.admit(url))?;
         places.remotes.stack_key.get_or_init(|| Document::first_stack_key(&key));
@@ -110,7 +112,9 @@ impl NewVolume {
     pub fn create(mut self, passphrase: &Secret, cost: Cost) -> Result<()> {
         self.document.slots.push(Slot::new(&self.document.id, &self.key, passphrase, cost)?);
         let site = Site::new(&self.claim, &self.document, Some(&self.key))?;
+        let bare: Vec<_> = self.stores.iter().filter(|store| !store.path.join(OBJECTS).exists()).collect();
         self.write(&site, passphrase, cost).inspect_err(|_| {
+            bare.iter().for_each(|store| _ = objects_folder::remove(store));
             for folder in site.places().home.iter().chain(&self.stores) {
                 let _ = std::fs::remove_file(folder.file_path());
                 let _ = std::fs::remove_dir_all(folder.path.join(PRIVATE));
@@ -128,12 +132,15 @@ impl NewVolume {
                 .try_for_each(|((name, _), store)| site.mark(name)?.put(store))?;
         }
         let is_deniable = self.document.is_deniable(places);
-        self.remotes
-            .iter()
-            .try_for_each(|remote| remote.create_tree(stack.layout(&remote.name, is_deniable)))?;
-        (site.tower(vec![self.key.clone()], vec![self.key.fingerprint()]).create(&stack.top().name))
-            .and_then(|()| site.trees.close(|_| None))
+        for tree in stack.trees() {
+            let own = self.remotes.iter().find(|remote| remote.name == tree.head.name);
+            own.map_or(Ok(()), |remote| remote.create_tree(stack.layout(tree, is_deniable)))?;
+        }
+        let tower = site.tower(vec![self.key.clone()], vec![self.key.fingerprint()]);
+        (tower.create(&stack.top().name))
+            .and_then(|()| site.close_trees(|_| None, |_| true))
             .map_err(|error| site.explain("make", &error))?;
+        drop(tower);
         self.remotes.iter().try_for_each(scatter_chaff)?;
 
         let document = self.document.clone().next(&self.key, &places.file_path())?;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plyfs_core::Access;
-use plyfs_objects::store::Url;
 use plyfs_objects::{DeviceInfo, Objects};
 
+use crate::grouping::Tree;
 use crate::{Assembly, Error, ErrorKind, Result, Stack};
 
 /// A device that has had a volume open for writing.
@@ -38,7 +38,7 @@ impl Stack {
     /// Fails unless it has an object store, since only those know devices.
     #[doc(hidden)]
     pub fn need_devices(&self) -> Result<()> {
-        let hint = "only volumes at a URL, such as packed:PATH, know their devices";
+        let hint = "only erasure codes, splits and volumes at a URL, such as packed:PATH, know their devices";
         self.has_objects().then_some(()).ok_or_else(|| Error::refused("the volume has no object store", hint))
     }
 }
@@ -62,18 +62,17 @@ impl Assembly {
             let message = format!("`{word}` is this device, which cannot forget itself");
             return Err(Error::refused(message, "run this on another device"));
         }
-        for (url, tree) in self.trees_in_use()? {
+        for (own, tree) in self.trees_in_use(&self.stack())? {
             if tree.devices().iter().any(|known| known.id == id) {
-                tree.forget(id).map_err(|error| Error::store("write to", &url, &error))?;
+                tree.forget(id).map_err(|error| self.site.tree_failed(own, "write to", &error))?;
             }
         }
         Ok(Device { is_counted: false, ..device })
     }
 
-    /// Fails if another device has the volume's only store mounted. It would go on writing to that store alone.
+    /// Fails if another device has the volume mounted. It would go on writing to the stores that it knows.
     pub(crate) fn refuse_other_writers(&self) -> Result<()> {
-        let stack = self.stack();
-        if !stack.has_objects() || stack.top().stores().len() > 1 {
+        if !self.stack().is_one_tree() {
             return Ok(());
         }
         let is_writing = |device: &Device| device.is_mounted && device.is_counted && !device.is_this;
@@ -82,17 +81,19 @@ impl Assembly {
         };
         Err(Error::new(
             ErrorKind::InUse { process: None },
-            format!("the volume is mounted on {name} ({id}), whose changes would not reach the new store"),
+            format!(
+                "the volume is mounted on {name} ({id}), which would go on writing to the stores as they were"
+            ),
             "unmount it there; if that device is gone, run `plyfs device forget`",
         ))
     }
 
-    fn trees_in_use(&self) -> Result<Vec<(Url, Arc<Objects>)>> {
-        let (stack, site, lagging) = (self.stack(), &self.site, self.lagging());
+    fn trees_in_use<'a>(&self, stack: &'a Stack) -> Result<Vec<(Tree<'a>, Arc<Objects>)>> {
         stack.need_devices()?;
-        let tree = |(name, url)| Some((site.places().url_of(name, url), site.trees.get(name)?));
+        let (lagging, trees) = (self.lagging(), stack.trees().into_iter());
+        let current = trees.filter(|tree| !lagging.contains_key(&tree.head.name));
         let trees: Vec<_> =
-            stack.urls().filter(|(name, _)| !lagging.contains_key(*name)).filter_map(tree).collect();
+            current.filter_map(|tree| Some((tree, self.site.trees.get(tree.name)?))).collect();
         if trees.is_empty() {
             let message = "none of the volume's object stores is in use";
             return Err(Error::new(ErrorKind::TooFewStores, message, "`plyfs status` says why"));
@@ -102,9 +103,12 @@ impl Assembly {
 
     fn known_devices(&self) -> Result<BTreeMap<u64, Device>> {
         let mut all = Vec::new();
-        for (url, tree) in self.trees_in_use()? {
+        for (own, tree) in self.trees_in_use(&self.stack())? {
             if let Err(error) = tree.refresh() {
-                log::warn!("the devices are as they were last seen: {}", Error::store("read", &url, &error));
+                log::warn!(
+                    "the devices are as they were last seen: {}",
+                    self.site.tree_failed(own, "read", &error)
+                );
             }
             all.extend(tree.devices().into_iter().map(|info| (info.id, Device::from(info))));
         }

@@ -181,7 +181,7 @@ pub(crate) fn spread(places: &Places, known: &Document, key: &Key) {
             log::warn!("a store keeps an old volume file: {error}");
         }
     }
-    for folder in keepers.iter().filter(|_| keepers.len() > 1 || newest.stack.has_objects()).filter(lacks) {
+    for folder in keepers.iter().filter(|_| keepers.len() > 1 || newest.stack.has_urls()).filter(lacks) {
         // Another editor may have come first.
         let saved = folder.edit().and_then(|editor| match lacks(&folder) {
             true => editor.refuse_symlink().and_then(|()| editor.save(newest)),

@@ -170,11 +170,11 @@ impl Editor<'_> {
 }
 
 /// Root's edits must not lock the owner out. Others may not give files away, and need not.
-fn give_to_owner_of(model: &Stat, file: impl AsFd) {
+pub(crate) fn give_to_owner_of(model: &Stat, file: impl AsFd) {
     let _ = fs::fchown(file, Some(Uid::from_raw(model.st_uid)), Some(Gid::from_raw(model.st_gid)));
 }
 
-fn sync_folder(folder: &OwnedFd) -> rustix::io::Result<()> {
+pub(crate) fn sync_folder(folder: &OwnedFd) -> rustix::io::Result<()> {
     match fs::fsync(folder) {
         // Some network file systems have no such call.
         Err(Errno::INVAL | Errno::NOTSUP) => Ok(()),

@@ -1,12 +1,15 @@
-//! Letting go of one copy of a mirror, so that its disk can be unplugged.
+//! Letting go of a store that the volume can do without, so that its disk can be unplugged.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use plyfs_plies::health::Condition;
+use plyfs_core::Errno;
+use plyfs_core::health::Condition;
+use plyfs_objects::store::group::Group;
 use rustix::fs::{self, AtFlags, CWD, StatxFlags};
 
 use crate::places::Places;
-use crate::{Assembly, Error, Layer, LayerKind, Result, watchdog};
+use crate::{Assembly, Error, Layer, Result, Stack, watchdog};
 
 /// Linux 6.8 and later then give a mount an id that is never used again. Older ones give the plain id.
 const MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
@@ -96,22 +99,48 @@ impl Assembly {
         // It may have been attached a moment ago.
         let _ = self.catch_up();
         places.ejected.lock().extend(seats);
-        if let Err(error) = self.tower.eject(&mirror.name, copy.member_name()) {
+        let ejected = match self.group_of(&stack, &mirror.name) {
+            Some(group) => self.eject_member(&group, &copy.name),
+            None => self.tower.eject(&mirror.name, copy.member_name()),
+        };
+        if let Err(error) = ejected {
             copy.stores().iter().for_each(|store| _ = places.ejected.lock().remove(&store.name));
             return Err(refuse(&error, "`plyfs status` shows how the stores are; another must be current"));
         }
-        for store in copy.stores().iter().filter(|store| matches!(store.kind, LayerKind::Objects { .. })) {
-            self.site.trees.disconnect(&store.name);
+        for tree in stack.trees().iter().filter(|tree| copy.all().iter().any(|it| it.name == tree.head.name))
+        {
+            self.site.trees.disconnect(tree.name);
         }
         Ok(())
     }
 
-    /// Has the mirror above the store `name` look for it at once, even if it is ejected.
+    /// The group that has the ply `name`, if that is in use.
+    pub(crate) fn group_of(&self, stack: &Stack, name: &str) -> Option<Arc<Group>> {
+        Some(self.site.trees.opened(stack.tree_of(name)?.name)?.group)
+    }
+
+    fn eject_member(&self, group: &Group, name: &str) -> plyfs_core::Result<()> {
+        let refuse = |why: &str| Err(plyfs_core::Error::new(Errno::BUSY, why));
+        plyfs_core::Ply::settle(self)?;
+        match group.health().into_iter().find(|health| health.name == name) {
+            Some(health) if health.condition != Condition::Current => return refuse(&health.reason),
+            _ if !group.can_spare(name) => return refuse("the other stores that are current are not enough"),
+            _ => {}
+        }
+        self.site.settle_member(name)?;
+        group.release(name);
+        Ok(())
+    }
+
+    /// Has the ply above the store `name` look for it at once, even if it is ejected.
     pub(crate) fn reattach(&self, name: &str) {
         let (stack, places) = (self.stack(), self.site.places());
         let Ok((mirror, copy)) = stack.ejectable(name) else { return };
         copy.stores().iter().for_each(|store| _ = places.ejected.lock().remove(&store.name));
         // `lagging` says if it is not found.
-        let _ = self.tower.reattach(&mirror.name, copy.member_name());
+        match self.group_of(&stack, &mirror.name) {
+            Some(group) => group.reconnect(),
+            None => _ = self.tower.reattach(&mirror.name, copy.member_name()),
+        }
     }
 }

@@ -80,6 +80,16 @@ impl Error {
     }
 
     pub(crate) fn store(verb: &str, url: &Url, cause: &plyfs_core::Error) -> Self {
+        Self::of_objects(verb, url, url.local_path().is_some(), cause)
+    }
+
+    /// The same for one store or several, which messages call `place`.
+    pub(crate) fn of_objects(
+        verb: &str,
+        place: &dyn fmt::Display,
+        is_local: bool,
+        cause: &plyfs_core::Error,
+    ) -> Self {
         let (kind, hint) = match cause.errno() {
             _ if cause.is_damage() => (
                 ErrorKind::DamagedStore,
@@ -92,13 +102,13 @@ impl Error {
             Errno::NOENT => (ErrorKind::NotFound, "check the URL, or make a volume with `plyfs init`"),
             Errno::INVAL => (ErrorKind::Refused, URL_HINT),
             Errno::NOSPC => (ErrorKind::System, "make room in the store"),
-            _ if url.local_path().is_some() => (ErrorKind::System, DISK_HINT),
+            _ if is_local => (ErrorKind::System, DISK_HINT),
             Errno::ACCESS => {
                 (ErrorKind::System, "check the credentials; `plyfs init --help` names their variables")
             }
             _ => (ErrorKind::System, "check the URL and the network; PLYFS_PATIENCE sets how long to try"),
         };
-        Self::new(kind, format!("cannot {verb} {url}: {cause}"), hint)
+        Self::new(kind, format!("cannot {verb} {place}: {cause}"), hint)
     }
 
     /// `path` says that it is of `format`, which is past the only one that there is so far.

@@ -23,7 +23,7 @@ pub struct Exposure {
 }
 
 impl Stack {
-    /// What each folder sees by itself, in the order of the stack. An object store sees none of this.
+    /// What each folder sees by itself, in the order of the stack. A store under an objects ply sees none of this.
     pub fn exposure(&self) -> Vec<Exposure> {
         let (store, path) = Default::default();
         under(self.top(), Exposure { store, path, contents: true, names: true, values: true, equality: true })
@@ -32,6 +32,7 @@ impl Stack {
 
 fn under(layer: &Layer, mut seen: Exposure) -> Vec<Exposure> {
     match &layer.kind {
+        _ if layer.tree.is_some() => return Vec::new(),
         LayerKind::Folder { path } => {
             return vec![Exposure { store: layer.name.clone(), path: path.clone(), ..seen }];
         }

@@ -37,6 +37,7 @@ struct Holder<'a> {
 
 fn holders(layer: &Layer, above: Option<Options>) -> Vec<Holder<'_>> {
     let options = match (&layer.kind, above) {
+        _ if layer.tree.is_some() => return Vec::new(),
         (LayerKind::Folder { path }, Some(options)) => {
             return vec![Holder { name: &layer.name, path, options }];
         }

@@ -4,11 +4,14 @@
 //! its *members*: stores, and encrypt plies, below which plies work on files again. An `objects` ply that is in no such
 //! group is a group of one member, with a tree of its own name.
 
+use std::path::Path;
+
 use plyfs_crypto::Cipher;
+use plyfs_objects::store::Url;
 use toml::Table;
 
 use crate::fields::{Fault, Fields};
-use crate::{Layer, LayerKind, Stack};
+use crate::{Error, Layer, LayerKind, Stack};
 
 /// One objects ply, and the group under it.
 #[derive(Clone, Copy)]
@@ -38,6 +41,19 @@ impl<'a> Tree<'a> {
     pub(crate) fn members(self) -> Vec<&'a Layer> {
         self.plies().into_iter().filter(|layer| layer.ends_group()).collect()
     }
+
+    /// Whether it has several members.
+    pub(crate) fn is_spread(self) -> bool {
+        self.members().len() > 1
+    }
+
+    /// The URL of its only member, if that holds the tree's objects just as they are.
+    pub(crate) fn lone_url(self) -> Option<&'a Url> {
+        match self.members()[..] {
+            [Layer { name, kind: LayerKind::Objects { url }, .. }] if name == self.name => Some(url),
+            _ => None,
+        }
+    }
 }
 
 impl Layer {
@@ -46,8 +62,21 @@ impl Layer {
         !self.kind.is_group() && !matches!(self.kind, LayerKind::Trace)
     }
 
-    /// How many of its first children hold an object's own bytes or a random share, and no copy or parity.
-    fn unmasked_children(&self) -> usize {
+    /// Whether the members at and under this ply of a group that are `wanted` can give back what it is given.
+    pub(crate) fn has_enough(&self, wanted: &impl Fn(&str) -> bool) -> bool {
+        if self.ends_group() {
+            return wanted(&self.name);
+        }
+        self.over.iter().filter(|child| child.has_enough(wanted)).count() >= self.needed_children()
+    }
+
+    /// Whether it can do without one of its children.
+    pub(crate) fn has_spare(&self) -> bool {
+        self.needed_children() < self.over.len()
+    }
+
+    /// So many of its first children hold an object's own bytes or a random share, and the rest copies or parity.
+    fn needed_children(&self) -> usize {
         match self.kind {
             LayerKind::Mirror => 1,
             LayerKind::Erasure { parity } => self.over.len() - parity,
@@ -108,6 +137,26 @@ impl Stack {
         self.trees().into_iter().find(|tree| tree.plies().iter().any(|layer| layer.name == name))
     }
 
+    /// Whether `name` is a member of a group that has other plies too.
+    pub(crate) fn is_member(&self, name: &str) -> bool {
+        let is_it =
+            |tree: Tree<'_>| tree.head.name != name && tree.members().iter().any(|it| it.name == name);
+        self.tree_of(name).is_some_and(is_it)
+    }
+
+    /// The folders that hold files, and not the objects of a group.
+    pub(crate) fn file_folders(&self) -> impl Iterator<Item = (&str, &Path)> {
+        self.folders().filter(|(name, _)| !self.is_member(name))
+    }
+
+    /// Whether `tree` is the lowest that can stand in for a server, with a cache and, if it is alone, a spool.
+    pub(crate) fn is_remote(&self, tree: Tree<'_>) -> bool {
+        let has_server = |plies: Vec<&Layer>| !plies.iter().all(|layer| layer.is_local());
+        let lowest = self.lowest_lone_tree();
+        has_server(tree.members())
+            || lowest.is_some_and(|it| it.name == tree.name && has_server(it.head.stores()))
+    }
+
     /// Whether all the stores are under `tree`, so that no ply above it can go on without it.
     pub(crate) fn is_alone(&self, tree: Tree<'_>) -> bool {
         tree.head.stores().len() == self.top().stores().len()
@@ -116,6 +165,11 @@ impl Stack {
     /// The topmost tree that [is alone](Self::is_alone).
     pub(crate) fn lone_tree(&self) -> Option<Tree<'_>> {
         self.trees().into_iter().find(|tree| self.is_alone(*tree))
+    }
+
+    /// The one that is nearest to the stores.
+    pub(crate) fn lowest_lone_tree(&self) -> Option<Tree<'_>> {
+        self.trees().into_iter().rfind(|tree| self.is_alone(*tree))
     }
 
     /// Whether the whole stack is one objects ply, but for traces and encrypt plies on top. Several devices and
@@ -128,6 +182,21 @@ impl Stack {
     /// only be read.
     pub fn needs_upgrade(&self) -> bool {
         file_plies(self.top(), false).iter().any(FilePly::is_of_old_format)
+    }
+
+    /// Fails if it [needs an upgrade](Self::needs_upgrade). `volume` is for the hint.
+    #[doc(hidden)]
+    pub fn need_writable(&self, volume: &Path) -> crate::Result<()> {
+        if !self.needs_upgrade() {
+            return Ok(());
+        }
+        let volume = volume.display();
+        Err(Error::refused(
+            format!(
+                "cannot write to {volume}: its stack has the format of plyfs 0.1.0, which can only be read"
+            ),
+            format!("run `plyfs upgrade {volume}`"),
+        ))
     }
 
     /// The same plies in today's format, as `init` makes them. Each new tree has the name of its head, which is no
@@ -162,7 +231,7 @@ impl Stack {
         for member in members.into_iter().filter(|member| member.name != head.name) {
             let above = self.above(&member.name);
             let within = above.iter().position(|(layer, _)| layer.name == head.name).map_or(0, |at| at + 1);
-            if above[..within].iter().any(|(layer, index)| *index >= layer.unmasked_children()) {
+            if above[..within].iter().any(|(layer, index)| *index >= layer.needed_children()) {
                 set(member, "mask", true.into());
             }
         }

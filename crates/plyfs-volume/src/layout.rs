@@ -5,20 +5,25 @@ use plyfs_objects::Layout;
 use plyfs_objects::store::Area;
 use toml::Table;
 
+use crate::grouping::Tree;
 use crate::{Assembly, LayerKind, Stack};
 
 impl Stack {
-    /// The cipher of the objects ply `name`.
+    /// The cipher of the objects ply that keeps its objects in the URL `name`, or is on top of the mirror or code `name`.
     pub fn objects_cipher(&self, name: &str) -> Option<&'static Cipher> {
-        self.urls().find(|(ply, _)| *ply == name)?;
-        let named = self.table[name].get("cipher").and_then(|cipher| Cipher::named(cipher.as_str()?));
-        Some(named.unwrap_or(Cipher::standard()))
+        let (tree, kind) = (self.tree_of(name)?, &self.layer(name).ok()?.kind);
+        let has_one = matches!(kind, LayerKind::Objects { .. }) || kind.is_group() && tree.head.name == name;
+        has_one.then(|| self.tree_cipher(tree))
     }
 
-    /// For the tree of the objects ply `name`.
-    pub(crate) fn layout(&self, name: &str, is_deniable: bool) -> Layout {
-        let area = if is_deniable { Area::Flat } else { Area::Log };
-        Layout { area, cipher: self.objects_cipher(name).unwrap_or(Cipher::standard()) }
+    fn tree_cipher(&self, tree: Tree<'_>) -> &'static Cipher {
+        let named =
+            self.table[&tree.head.name].get("cipher").and_then(|cipher| Cipher::named(cipher.as_str()?));
+        named.filter(|cipher| !cipher.deterministic).unwrap_or(Cipher::standard())
+    }
+
+    pub(crate) fn layout(&self, tree: Tree<'_>, is_deniable: bool) -> Layout {
+        Layout { area: if is_deniable { Area::Flat } else { Area::Log }, cipher: self.tree_cipher(tree) }
     }
 
     /// The cipher for a new store that stands in for `model`, or beside it.
@@ -38,13 +43,13 @@ impl Assembly {
     pub fn has_migrated(&self) -> bool {
         let (stack, lagging) = (self.stack(), self.lagging());
         let has_migrated = |name| self.site.trees.get(name).is_some_and(|tree| tree.status().has_migrated);
-        stack.urls().any(|(name, _)| !lagging.contains_key(name) && has_migrated(name))
+        stack.trees().iter().any(|tree| !lagging.contains_key(&tree.head.name) && has_migrated(tree.name))
     }
 }
 
-/// Gives the table of a store that cipher, if it is an objects ply and can have it.
+/// Gives the table of a URL, or of the head of a group, that cipher if packs can have it.
 pub(crate) fn with_cipher(mut store: Table, cipher: &Cipher) -> Table {
-    if store.contains_key("url") && !cipher.deterministic && cipher != Cipher::standard() {
+    if !store.contains_key("path") && !cipher.deterministic && cipher != Cipher::standard() {
         store.insert("cipher".into(), cipher.name.into());
     }
     store

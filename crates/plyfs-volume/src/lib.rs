@@ -14,6 +14,7 @@ mod document;
 mod editions;
 mod editor;
 mod eject;
+mod enrol;
 mod entrance;
 mod error;
 mod exposure;
@@ -29,6 +30,7 @@ mod kernel;
 mod keys;
 mod layout;
 mod mark;
+mod objects_folder;
 mod offline;
 #[doc(hidden)]
 pub mod ops;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plyfs_core::{Access, Errno, Ply};
-use plyfs_objects::Objects;
 use plyfs_objects::store::{Backlog, Spool};
+use plyfs_objects::{Objects, Store};
 
 use crate::remotes::Purpose;
 use crate::state::Marks;
@@ -53,6 +53,8 @@ impl Assembly {
 
     /// Settles, and tries once to send what waits in the spool. [`backlog`](Self::backlog) tells what is left.
     pub fn send(&self) -> plyfs_core::Result<()> {
+        let away = self.site.trees.some(|_| true).into_iter().filter(|open| open.group.is_away());
+        away.for_each(|open| open.group.reconnect());
         self.settle()?;
         self.spools().iter().for_each(|spool| _ = spool.send());
         Ok(())
@@ -71,16 +73,26 @@ impl Assembly {
     /// Sends what waits, resyncs the stores that are stale, and fetches other devices' changes and the offline files.
     /// It succeeds with a [`backlog`](Self::backlog) if the store answers and takes nothing.
     pub fn sync(&self) -> Result<()> {
-        let (stack, places, lagging) = (self.stack(), self.site.places(), self.lagging());
+        let (stack, places) = (self.stack(), self.site.places());
+        self.spread_trees(&stack).iter().for_each(|(_, open)| open.group.reconnect());
+        let lagging = self.lagging();
         self.send().map_err(|error| self.site.explain("sync", &error))?;
-        for (name, url) in stack.urls().filter(|(name, _)| !lagging.contains_key(*name)) {
-            let Some(OpenTree { tree, local }) = self.site.trees.opened(name) else { continue };
-            let failed = |error| Error::store("fetch from", &places.url_of(name, url), &error);
+        for own in stack.trees().into_iter().rev().filter(|tree| !lagging.contains_key(&tree.head.name)) {
+            let Some(OpenTree { tree, local, .. }) = self.site.trees.opened(own.name) else { continue };
+            let failed = |error| self.site.tree_failed(own, "fetch from", &error);
             let refreshed = tree.refresh();
             // The history that this device keeps answers for a store that is away.
             local.outage().map_or(refreshed, Err).map_err(failed)?;
             // So that a passphrase that was removed elsewhere no longer opens what this device keeps.
-            places.visit(name, url, Purpose::Use)?;
+            for member in own.members().into_iter().filter(|member| !lagging.contains_key(&member.name)) {
+                match &member.kind {
+                    LayerKind::Objects { url } if own.is_spread() => {
+                        _ = places.visit(&member.name, url, Purpose::Look)
+                    }
+                    LayerKind::Objects { url } => _ = places.visit(&member.name, url, Purpose::Use)?,
+                    _ => {}
+                }
+            }
             local.marks.iter().try_for_each(|marks| marks.fetch(&tree, true)).map_err(failed)?;
         }
         if self.site.locks.access == Access::Write && !lagging.is_empty() {
@@ -97,13 +109,13 @@ impl Assembly {
         if stores.iter().all(|store| store.is_local()) {
             return Ok(None);
         }
-        let open = self.site.trees.opened(&stores[0].name).filter(|_| stores.len() == 1);
-        if let Some((marks, tree)) = open.and_then(|open| Some((open.local.marks.clone()?, open.tree))) {
+        let mut open = self.site.trees.some(|_| stack.is_one_tree()).into_iter();
+        if let Some((marks, tree)) = open.find_map(|open| Some((open.local.marks.clone()?, open.tree))) {
             return Ok(Some((marks, tree)));
         }
         let (why, hint) = match () {
-            () if stores.len() > 1 => {
-                ("the volume has several stores", "give it a copy on this machine, with `plyfs store add`")
+            () if !stack.is_one_tree() => {
+                ("the volume is a mirror of files", "give it a copy on this machine, with `plyfs store add`")
             }
             () if self.is_deniable() => {
                 ("the volume is deniable", "run `plyfs deniable VOLUME off`, and mount it again")
@@ -118,7 +130,10 @@ impl Assembly {
     pub fn keep_offline(&self, path: &Path) -> Result<bool> {
         let (Some((marks, tree)), path) = (self.marks()?, from_top(path)) else { return Ok(false) };
         let encrypts = |layer: &&Layer| matches!(layer.kind, LayerKind::Encrypt { .. });
-        if self.stack().top().all().iter().any(encrypts) && !path.as_os_str().is_empty() {
+        let stack = self.stack();
+        let lowest = stack.lowest_lone_tree();
+        let above = lowest.map(|tree| stack.above(&tree.head.name)).unwrap_or_default();
+        if above.iter().map(|(layer, _)| layer).any(encrypts) && !path.as_os_str().is_empty() {
             let message = "under an encrypt ply, only the whole volume can be kept for offline use";
             return Err(Error::refused(message, "name the mount point"));
         }

@@ -2,23 +2,26 @@
 //!
 //! | To | Order | After a kill between the two |
 //! |---|---|---|
-//! | Add | The group, then the volume file: a lone store has no record until the group gives it one. | No stack names the new store, and another run takes it afresh. |
-//! | Remove | The group, which refuses to lose its last current copy; then the volume file. | The old store is stale, and catches up. |
-//! | Rebuild | The volume file, so that the old store cannot come back among wiped ones; then the group. | The new store is empty and counts as missing, and another run enrols it. |
+//! | Add to a mirror of files | The mirror, then the volume file: a lone store has no log until the mirror gives it one. | No stack names the new store, and another run takes it afresh. |
+//! | Remove from one | The mirror, which refuses to lose its last current copy; then the volume file. | The old store is stale, and catches up. |
+//! | Add to a group, or remove from one | The volume file, then the group. | A new store is stale, and any writer resyncs it. |
+//! | Rebuild | The volume file, so that the old store cannot come back among wiped ones; then the ply that fills it. | The new store is empty, and another run enrols it. |
 //!
 //! A store that is well is replaced by adding and then removing, so that no redundancy is given up.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use plyfs_core::litter::is_litter;
-use plyfs_core::{Access, Kind, Node, Ply};
+use plyfs_core::{Access, Ply};
+use plyfs_objects::store::group::Group;
 use plyfs_plies::health::Condition;
 use plyfs_plies::health::MEMBERS_MAX;
 
 use crate::change::is_same;
+use crate::grouping::Tree;
+use crate::record::Record;
 use crate::remotes::Purpose;
-use crate::{Assembly, Change, Error, ErrorKind, Layer, LayerKind, Result, Stack, state};
+use crate::{Assembly, Change, Error, ErrorKind, LayerKind, Result, Stack, state};
 
 impl Assembly {
     /// Makes `change`, and waits until all is copied; [`copied`](Self::copied) shows progress. Files may be in
@@ -71,7 +74,7 @@ impl Assembly {
         Ok(is_same(&self.site.places().address(stack.store(name)?), address))
     }
 
-    fn failed(&self, error: plyfs_core::Error) -> Error {
+    pub(crate) fn failed(&self, error: plyfs_core::Error) -> Error {
         self.site.explain("change the stores of", &error)
     }
 
@@ -82,14 +85,17 @@ impl Assembly {
         is_there && has_room && self.lagging().get(name).is_none_or(|health| is_read(health.condition))
     }
 
-    /// Marks the empty folder, or starts the tree, of the store `name`, which `stack` has and the volume file has not.
+    /// Gives the store `name`, which `stack` has and the volume file has not, what it is known by: a folder its mark, and
+    /// a URL its tree or, in a group, its record.
     fn mark(&self, stack: &Stack, name: &str) -> Result<()> {
         let (places, store) = (self.site.places(), stack.store(name)?);
         if let LayerKind::Objects { url } = &store.kind {
             places.remotes.admit(url)?;
-            return places
-                .remote(name, url, Purpose::Use)?
-                .create_tree(stack.layout(name, self.is_deniable()));
+            let remote = places.remote(name, url, Purpose::Use)?;
+            return match Tree::at(store).filter(|_| !stack.is_member(name)) {
+                Some(tree) => remote.create_tree(stack.layout(tree, self.is_deniable())),
+                None => remote.write(&mut Record::new(name, &places.origin, &self.site.document())),
+            };
         }
         let folder = self.site.locks.take(&places.open(&places.address(store))?)?;
         self.site.mark(name)?.put(&folder)
@@ -99,16 +105,40 @@ impl Assembly {
         self.tower.replan(self.site.plan(stack.top()));
     }
 
+    /// Writes the volume file with `stack`, has the groups in use follow it, and lets go of what only `old` has.
+    pub(crate) fn restack(&self, old: &Stack, stack: &Stack) -> Result<()> {
+        self.site.record(stack)?;
+        self.replan(stack);
+        let names = |tree: Tree<'_>| tree.plies().iter().map(|ply| ply.name.clone()).collect::<Vec<_>>();
+        let is_same = |tree| old.trees().into_iter().any(|was| names(was) == names(tree));
+        let mut reshaped = Ok(());
+        for tree in stack.trees().into_iter().filter(|tree| !is_same(*tree)) {
+            if let Some(open) = self.site.trees.opened(tree.name) {
+                reshaped =
+                    reshaped.and(open.group.reshape(self.site.group_plan(tree, &self.tower.beneath())));
+            }
+        }
+        self.release(old, stack);
+        reshaped.map_err(|error| self.failed(error))
+    }
+
     fn add(&self, beside: &str, new: &Path) -> Result<String> {
         self.refuse_other_writers()?;
         let old = self.stack();
         let name = old.fresh_name("store");
         let stack = old.with_copy(beside, &name, new)?;
         let (mirror, index) = stack.above(&name)[0];
+        if stack.is_member(&name) && self.group_of(&old, beside).is_none() {
+            let message = format!("`{beside}` cannot be copied, since its group is not in use");
+            return Err(Error::new(ErrorKind::TooFewStores, message, "`plyfs check` says why"));
+        }
         if self.site.places().is_all(&old) {
             self.site.mark_all()?;
         }
         self.mark(&stack, &name)?;
+        if stack.is_member(&name) {
+            return self.restack(&old, &stack).map(|()| name);
+        }
         self.replan(&stack);
         let added = self.site.while_joining(&name, || {
             self.tower.add(&mirror.name, index).map_err(|error| self.failed(error))?;
@@ -126,8 +156,19 @@ impl Assembly {
         let old = self.stack();
         let (mirror, copy) = old.copy_with(name)?;
         let (stack, index) = (old.without(mirror, copy)?, old.above(&copy.name)[0].1);
-        // The group says below if those that have caught up are not enough.
+        // It shows below if those that have caught up are not enough.
         let _ = self.catch_up();
+        if !old.is_file_mirror(mirror) {
+            self.refuse_other_writers()?;
+            let (settled, lagging) = (self.settle(), self.lagging());
+            let is_left = |name: &str| !lagging.contains_key(name) && stack.layer(name).is_ok();
+            let can_spare = |group: Arc<Group>| copy.all().iter().all(|ply| group.can_spare(&ply.name));
+            if !mirror.has_enough(&is_left) || !self.group_of(&old, &mirror.name).is_some_and(can_spare) {
+                let message = format!("no other copy of `{}` is current", copy.name);
+                return Err(Error::refused(message, "attach the other stores first"));
+            }
+            return settled.map_err(|error| self.failed(error)).and_then(|()| self.restack(&old, &stack));
+        }
         self.tower
             .remove(&mirror.name, copy.member_name())
             .map_err(|error| Error::refused(error.to_string(), "attach the other stores first"))?;
@@ -142,14 +183,15 @@ impl Assembly {
 
     fn release(&self, old: &Stack, stack: &Stack) {
         let places = self.site.places();
-        for (name, _) in old.urls().filter(|(name, _)| stack.layer(name).is_err()) {
-            self.site.trees.disconnect(name);
-            self.site
-                .stack_key
-                .get()
-                .into_iter()
-                .for_each(|key| state::discard(&places.remotes.folders(), name, key));
+        let kept: Vec<_> = stack.trees().into_iter().map(|tree| tree.name).collect();
+        for tree in old.trees().iter().filter(|tree| !kept.contains(&tree.name)) {
+            self.site.trees.disconnect(tree.name);
         }
+        self.site
+            .stack_key
+            .get()
+            .into_iter()
+            .for_each(|key| state::discard(&places.remotes.folders(), old, stack, key));
         // The disk of one that is ejected may be unplugged at any moment.
         let dropped =
             old.folders().filter(|(name, _)| stack.layer(name).is_err() && !places.is_ejected(name));
@@ -161,64 +203,16 @@ impl Assembly {
         }
     }
 
-    /// The nearest group above `name` that has enough without the child on the way there, and that child's index.
-    fn rescuer<'a>(&self, stack: &'a Stack, name: &str) -> Result<(&'a Layer, usize)> {
-        let has_enough = |(layer, index): &(&Layer, usize)| {
-            let needed = match layer.kind {
-                LayerKind::Mirror => 1,
-                LayerKind::Erasure { parity } => layer.over.len() - parity,
-                _ => return false,
-            };
-            let members = self.members(layer).into_iter().enumerate();
-            members.filter(|(other, health)| other != index && health.condition == Condition::Current).count()
-                >= needed
-        };
-        stack.above(name).into_iter().find(has_enough).ok_or_else(|| {
-            let message = format!("the other stores are not enough to rebuild `{name}`");
-            Error::new(ErrorKind::TooFewStores, message, "attach the disks of the stores that are missing")
-        })
-    }
-
     fn substitute(&self, lost: &str, new: &Path) -> Result<String> {
         let old = self.stack();
         let name = old.fresh_name("store");
         let stack = old.with_substitute(lost, &name, new)?;
-        // After a crash, or an absence, the others may not be current yet.
-        self.rescuer(&old, lost).or_else(|_| {
-            let _ = self.catch_up();
-            self.rescuer(&old, lost)
-        })?;
+        // After a crash, or an absence, the others may not be current yet. A group knows only once it has compared them.
+        let _ = self.catch_up();
+        self.rescuer(&old, lost)?;
         self.mark(&stack, &name)?;
-        self.site.record(&stack)?;
-        self.replan(&stack);
-        self.release(&old, &stack);
-        self.enrol(&stack, &name).map(|()| name)
-    }
-
-    /// Gives the empty store `name` to the group that can fill it. What lies between the two starts afresh.
-    fn enrol(&self, stack: &Stack, name: &str) -> Result<()> {
-        let (rescuer, index) = self.rescuer(stack, name)?;
-        let child = &rescuer.over[index];
-        let mut stores = Vec::new();
-        for layer in child.stores() {
-            stores.push(self.site.connect(layer, Access::Write, false).map_err(|error| {
-                let message = format!(
-                    "`{name}` is in the stack, but cannot be filled without `{}`: {error}",
-                    layer.name
-                );
-                Error::new(ErrorKind::TooFewStores, message, "attach or replace that store too")
-            })?);
-        }
-        let start = || {
-            // The records go first, so that no group opens what is half gone.
-            stores
-                .iter()
-                .try_for_each(|store| empty(store.private(Access::Write)?).and_then(|()| store.settle()))?;
-            stores.iter().try_for_each(|store| empty(store.root()).and_then(|()| store.settle()))?;
-            self.tower.create(&child.name)?;
-            self.tower.replace(&rescuer.name, index)
-        };
-        start().map_err(|error| self.failed(error))
+        self.restack(&old, &stack)?;
+        self.enrol(&name).map(|()| name)
     }
 
     /// Waits until the store `name` is current.
@@ -233,11 +227,8 @@ impl Assembly {
             self.lagging().remove(name)
         };
         let Some(health) = lag() else { return Ok(()) };
-        let entries = self.site.connect(stack.store(name)?, Access::Read, false)?.root().list();
-        if health.condition == Condition::Missing
-            && entries.is_ok_and(|entries| entries.iter().all(|entry| is_litter(&entry.name)))
-        {
-            self.enrol(&stack, name)?;
+        if health.condition == Condition::Missing && self.awaits_enrolment(&stack, name)? {
+            self.enrol(name)?;
         }
         lag().map_or(Ok(()), |health| {
             let path = self.site.places().address(stack.store(name)?);
@@ -249,30 +240,4 @@ impl Assembly {
             ))
         })
     }
-}
-
-/// Deletes all under `top` but its own litter. A tree may be of any depth, so nothing recurses.
-fn empty(top: Arc<dyn Node>) -> plyfs_core::Result<()> {
-    let mut entries = top.list()?;
-    entries.retain(|entry| !is_litter(&entry.name));
-    let mut way = vec![(top, entries)];
-    while let Some((directory, entries)) = way.last_mut() {
-        let Some(entry) = entries.last() else {
-            way.pop();
-            continue;
-        };
-        let found = directory.lookup(&entry.name)?;
-        let inner = if found.attr.kind == Kind::Directory { found.node.list()? } else { Vec::new() };
-        if inner.is_empty() {
-            if found.attr.kind == Kind::Directory {
-                directory.rmdir(&entry.name)
-            } else {
-                directory.unlink(&entry.name)
-            }?;
-            entries.pop();
-        } else {
-            way.push((found.node, inner));
-        }
-    }
-    Ok(())
 }

@@ -115,7 +115,9 @@ impl Assembly {
         site.record_move(&stack)?;
         self.replan(&stack);
         if !is_current {
-            site.trees.disconnect(name);
+            if !stack.is_member(name) {
+                site.trees.disconnect(name);
+            }
             self.reattach(name);
             self.site.tend();
         }

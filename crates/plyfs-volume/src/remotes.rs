@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -27,8 +28,8 @@ const BRIEF: Duration = Duration::from_secs(5);
 /// How long such a store is passed over when only its copy of the volume file is wanted.
 const PASSED_OVER: Duration = Duration::from_secs(30);
 
-pub(crate) fn needs_key(url: &Url) -> Error {
-    let message = format!("{url} shows nothing without a key, so the volume cannot be mounted locked");
+pub(crate) fn needs_key(place: &dyn std::fmt::Display) -> Error {
+    let message = format!("{place} shows nothing without a key, so the volume cannot be mounted locked");
     Error::refused(message, "mount it with its passphrase")
 }
 
@@ -164,7 +165,17 @@ impl Places {
             self.remotes.lately_away(&self.url_of(name, url), if is_all { BRIEF } else { PASSED_OVER })?;
             self.visit(name, url, purpose)
         };
-        urls.map(visit).collect()
+        // Side by side, since each server that is dead takes seconds.
+        let (urls, visit): (Vec<_>, _) = (urls.collect(), &visit);
+        let has_servers = urls.iter().filter(|(_, url)| url.local_path().is_none()).count() > 1;
+        std::thread::scope(|scope| {
+            let start = |&store| {
+                has_servers.then(|| Builder::new().spawn_scoped(scope, move || visit(store)).ok())?
+            };
+            let threads: Vec<_> = urls.iter().map(start).collect();
+            let visits = threads.into_iter().map(|thread| thread?.join().ok());
+            visits.zip(&urls).map(|(done, &store)| done.unwrap_or_else(|| visit(store))).collect()
+        })
     }
 
     /// Those that are there.

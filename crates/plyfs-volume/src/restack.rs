@@ -6,7 +6,7 @@
 
 use std::path::Path;
 
-use plyfs_crypto::Cipher;
+use plyfs_objects::store::Url;
 use toml::{Table, Value};
 
 use crate::fields::{Fields, table};
@@ -43,6 +43,15 @@ impl Stack {
     /// Whether some mirror above `name` has another child.
     pub(crate) fn is_mirrored(&self, name: &str) -> bool {
         self.spares_of(name).next().is_some()
+    }
+
+    /// Whether some ply above `name` can do without one of its children.
+    pub(crate) fn can_lose(&self, name: &str) -> bool {
+        self.above(name).iter().any(|(layer, _)| layer.has_spare())
+    }
+
+    pub(crate) fn is_file_mirror(&self, layer: &Layer) -> bool {
+        matches!(layer.kind, LayerKind::Mirror) && self.tree_of(&layer.name).is_none()
     }
 
     /// The other children of the mirrors above `name`.
@@ -101,16 +110,17 @@ impl Stack {
         }
     }
 
-    /// The nearest mirror that can do without the store `name`, and its child on the way there.
+    /// The nearest ply that can do without the store `name`, and what it would let go of: a mirror's child on the way
+    /// there, or the member of a group.
     pub(crate) fn ejectable(&self, name: &str) -> Result<(&Layer, &Layer)> {
-        self.store(name)?;
-        let has_spare =
-            |(layer, _): &(&Layer, _)| matches!(layer.kind, LayerKind::Mirror) && layer.over.len() > 1;
-        let found = self.above(name).into_iter().find(has_spare);
-        found.map(|(mirror, index)| (mirror, &mirror.over[index])).ok_or_else(|| {
-            let message = format!("`{name}` is no copy of a mirror, so it cannot be ejected");
-            Error::refused(message, "unmount the volume before you unplug its disk")
-        })
+        let (store, above) = (self.store(name)?, self.above(name));
+        let Some(&(spare, index)) = above.iter().find(|(layer, _)| layer.has_spare()) else {
+            let message = format!("the volume cannot do without `{name}`, so it cannot be ejected");
+            return Err(Error::refused(message, "unmount the volume before you unplug its disk"));
+        };
+        let members = self.tree_of(&spare.name).map(|tree| tree.members()).unwrap_or_default();
+        let member = members.into_iter().find(|member| member.all().iter().any(|it| it.name == store.name));
+        Ok((spare, member.unwrap_or(&spare.over[index])))
     }
 
     /// A name that no ply has, and that none is likely to have had: a former store may come back.
@@ -121,18 +131,23 @@ impl Stack {
 
     /// With the store `name` as a copy of `beside`, under a new mirror if need be.
     pub(crate) fn with_copy(&self, beside: &str, name: &str, path: &Path) -> Result<Self> {
-        let mut plies = self.table.clone();
+        let (mut plies, mut joins_group) = (self.table.clone(), self.is_member(beside));
         if let Some(mirror) = self.mirror_of(beside) {
             set_children(&mut plies, mirror, |children| children.push(name.into()));
         } else {
             let mirror = self.fresh_name("copies");
             self.repoint(&mut plies, beside, &mirror);
-            plies.insert(
-                mirror,
-                table([("kind", "mirror".into()), ("over", vec![beside, name].into())]).into(),
-            );
+            let mut copies = table([("kind", "mirror".into()), ("over", vec![beside, name].into())]);
+            // A URL's own tree becomes that of the mirror.
+            if let Some(cipher) =
+                self.objects_cipher(beside).filter(|_| !joins_group && Url::parse(path).is_some())
+            {
+                copies.insert("tree".into(), beside.into());
+                (copies, joins_group) = (with_cipher(copies, cipher), true);
+            }
+            plies.insert(mirror, copies.into());
         }
-        self.with_store(plies, beside, name, path)
+        self.with_store(plies, beside, (name, path), joins_group)
     }
 
     /// With the store `name` in the place of `old`.
@@ -140,23 +155,40 @@ impl Stack {
         let mut plies = self.table.clone();
         self.repoint(&mut plies, old, name);
         plies.retain(|key, _| key != old);
-        self.with_store(plies, old, name, path)
+        self.with_store(plies, old, (name, path), self.is_member(old))
     }
 
     /// With the store `name` at another path or URL.
     pub(crate) fn with_address(&self, name: &str, address: &Path) -> Result<Self> {
         let mut plies = self.table.clone();
-        plies.insert(
-            name.into(),
-            with_cipher(store_table(address)?, self.objects_cipher(name).unwrap_or(Cipher::standard()))
-                .into(),
-        );
+        plies[name].as_table_mut().expect("a ply is a table").extend(store_table(address)?);
+        checked(&plies)
+    }
+
+    /// With another name, and so another key, for each unsaid objects ply in `branch`.
+    pub(crate) fn with_new_trees(&self, branch: &Layer) -> Result<Self> {
+        let mut plies = self.table.clone();
+        for head in branch.all().into_iter().filter(|layer| layer.tree.is_some()) {
+            plies[&head.name]["tree"] = format!("tree-{:016x}", rand::random::<u64>()).into();
+        }
         checked(&plies)
     }
 
     /// Completes `plies` with the store `name`, which is to be given what `model` is.
-    fn with_store(&self, mut plies: Table, model: &str, name: &str, path: &Path) -> Result<Self> {
-        plies.insert(name.into(), with_cipher(store_table(path)?, self.cipher_like(model)).into());
+    fn with_store(
+        &self,
+        mut plies: Table,
+        model: &str,
+        (name, path): (&str, &Path),
+        joins_group: bool,
+    ) -> Result<Self> {
+        let mut store = store_table(path)?;
+        if joins_group {
+            store.insert("mask".into(), true.into());
+        } else {
+            store = with_cipher(store, self.cipher_like(model));
+        }
+        plies.insert(name.into(), store.into());
         let stack = checked(&plies)?;
         let sees_plain = |stack: &Self, name: &str| {
             stack

@@ -77,10 +77,12 @@ impl Claim {
     /// Builds the stack with no key, so nothing has vouched for it until [`Assembly::add_keys`].
     pub fn assemble_locked(self, volume: &Volume) -> Result<Arc<Assembly>> {
         volume.stack().need_keyring("be mounted locked")?;
-        if let Some((_, url)) = volume.stack().urls().next() {
-            return Err(needs_key(url));
+        if volume.stack().has_objects() {
+            let url = volume.stack().urls().next().map(|(_, url)| url.to_string());
+            return Err(needs_key(&url.unwrap_or_else(|| volume.path().display().to_string())));
         }
         self.is_on(volume)?;
+        self.need_writable(volume.stack())?;
         let site = Site::new(&self, &volume.versions().main, None)?;
         Assembly::open(site, Vec::new(), volume.versions().fingerprints())
     }

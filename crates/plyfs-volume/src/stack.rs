@@ -261,8 +261,12 @@ impl Stack {
         })
     }
 
-    /// Whether any of its stores is an object store.
+    /// Whether it has an objects ply: an object store, or one on top of a group.
     pub fn has_objects(&self) -> bool {
+        !self.trees().is_empty()
+    }
+
+    pub(crate) fn has_urls(&self) -> bool {
         self.urls().next().is_some()
     }
 
@@ -278,7 +282,7 @@ impl Stack {
 
     /// Whether its only store is the volume's own folder.
     pub(crate) fn is_in_place(&self) -> bool {
-        self.folders().all(|(_, path)| path == Path::new(".")) && !self.has_objects()
+        self.folders().all(|(_, path)| path == Path::new(".")) && !self.has_urls()
     }
 
     pub(crate) fn read(plies: &Fields<'_>) -> Result<Self, Fault> {

@@ -13,7 +13,7 @@ use unicode_normalization::UnicodeNormalization;
 use crate::document::MAX_SIZE;
 use crate::fields::{Fault, Fields, folded, parse_table, table};
 use crate::layout::with_cipher;
-use crate::{Error, LayerKind, Result, Stack, parse_url};
+use crate::{Error, Result, Stack, parse_url};
 
 /// How a short form spreads the files over its stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,8 +46,8 @@ impl Stack {
         read().map_err(|fault| refuse(fault.describe(text)))
     }
 
-    /// Encryption over a mirror, an erasure code or a split of `stores`: folders, whose paths are made absolute, or
-    /// URLs. A mirror or an erasure code of URLs alone has no encrypt ply, under which nothing would compress.
+    /// A mirror, an erasure code or a split of `stores`: folders, whose paths are made absolute, or URLs. An encrypt ply
+    /// is on top only of a mirror with a folder in it, or for a deterministic cipher: nothing would compress under one.
     pub fn spread(cipher: &'static Cipher, spread: Spread, stores: &[PathBuf]) -> Result<Self> {
         let names: Vec<_> = (1..=stores.len()).map(|number| format!("store-{number}")).collect();
         let (name, kind) = match spread {
@@ -59,29 +59,36 @@ impl Stack {
         if let Spread::Erasure(parity) = spread {
             group.insert("parity".into(), parity.into());
         }
-        let secret =
-            table([("kind", "encrypt".into()), ("over", name.into()), ("cipher", cipher.name.into())]);
-        let mut plies = table([("secret", secret.into()), (name, group.into())]);
-        for (name, path) in names.into_iter().zip(stores) {
-            plies.insert(name, with_cipher(store_table(path)?, cipher).into());
+        let is_on_files = spread == Spread::Mirror && stores.iter().any(|store| Url::parse(store).is_none());
+        let mut plies = table([(name, if is_on_files { group } else { with_cipher(group, cipher) }.into())]);
+        if is_on_files || cipher.deterministic {
+            let secret = [("kind", "encrypt".into()), ("over", name.into()), ("cipher", cipher.name.into())];
+            plies.insert("secret".into(), table(secret).into());
         }
-        if spread != Spread::Split && stores.iter().all(|store| Url::parse(store).is_some()) {
-            plies.retain(|name, _| name != "secret");
+        for (name, path) in names.into_iter().zip(stores) {
+            let store = store_table(path)?;
+            plies.insert(name, if is_on_files { with_cipher(store, cipher) } else { store }.into());
         }
         Self::chosen(&plies).map_err(|fault| Error::refused(fault.message, "see `plyfs init --help`"))
     }
 
-    /// Only `store remove` may leave a mirror of one.
+    /// Gives the groups their trees. Only `store remove` may leave a mirror of one.
     fn chosen(plies: &Table) -> Result<Self, Fault> {
         let plies = Fields::root(plies);
-        let stack = Self::read(&plies)?;
-        let all = stack.top().all();
-        match all.iter().find(|layer| matches!(layer.kind, LayerKind::Mirror) && layer.over.len() == 1) {
-            Some(lone) => Err(plies
-                .child(&lone.name)?
-                .fault("over", format!("`over` must name 2 to {MEMBERS_MAX} for kind `mirror`"))),
-            None => Ok(stack),
+        let stack = Self::read(&plies)?.upgraded();
+        for layer in stack.top().all().into_iter().filter(|layer| layer.kind.is_group()) {
+            let ply = plies.child(&layer.name)?;
+            if layer.over.len() == 1 {
+                return Err(
+                    ply.fault("over", format!("`over` must name 2 to {MEMBERS_MAX} for kind `mirror`"))
+                );
+            }
+            if layer.tree.is_none() && ply.table.contains_key("cipher") {
+                let message = "only the outermost erasure, split or mirror of URLs takes a `cipher`";
+                return Err(ply.fault("cipher", message));
+            }
         }
+        Ok(stack)
     }
 }
 

@@ -104,6 +104,29 @@ pub struct TreeHealth {
     pub trouble: Option<String>,
 }
 
+impl OpenTree {
+    pub(crate) fn health(&self) -> (StoreState, TreeHealth) {
+        let status = self.tree.status();
+        let mut tree = TreeHealth {
+            commit: status.clock,
+            unsent: status.unsent,
+            stored: status.stored,
+            live: status.live,
+            waiting: status.waiting,
+            conflicts: status.conflicts,
+            trouble: status.trouble,
+            ..TreeHealth::default()
+        };
+        self.local.report(&mut tree);
+        let state = match () {
+            () if (status.full || self.local.backlog().is_full) && !tree.is_offline => StoreState::Full,
+            () if tree.trouble.is_some() => StoreState::Failed,
+            () => StoreState::Ok,
+        };
+        (state, tree)
+    }
+}
+
 impl Store {
     /// `folder` is that of a folder ply, if it is there.
     pub(crate) fn new(places: &Places, layer: &Layer, folder: Option<Arc<Home>>) -> Self {
@@ -136,25 +159,22 @@ impl Store {
 
     /// With what its tree says, if that could be opened.
     pub(crate) fn with(self, open: Option<OpenTree>) -> Self {
-        let Some(OpenTree { tree, local }) = open else { return Self { state: StoreState::Missing, ..self } };
-        let status = tree.status();
-        let mut tree = TreeHealth {
-            commit: status.clock,
-            unsent: status.unsent,
-            stored: status.stored,
-            live: status.live,
-            waiting: status.waiting,
-            conflicts: status.conflicts,
-            trouble: status.trouble,
-            ..TreeHealth::default()
-        };
-        local.report(&mut tree);
-        let state = match () {
-            () if (status.full || local.backlog().is_full) && !tree.is_offline => StoreState::Full,
-            () if tree.trouble.is_some() => StoreState::Failed,
-            () => StoreState::Ok,
+        let Some((state, tree)) = open.as_ref().map(OpenTree::health) else {
+            return Self { state: StoreState::Missing, ..self };
         };
         Self { tree: Some(tree), state, ..self }
+    }
+
+    /// The same for one of several members. The tree's troubles are not this store's.
+    pub(crate) fn in_group(self, open: Option<OpenTree>) -> Self {
+        let figures = |open: OpenTree| TreeHealth {
+            is_offline: false,
+            waiting: 0,
+            notices: Vec::new(),
+            trouble: None,
+            ..open.health().1
+        };
+        Self { tree: open.map(figures), ..self }
     }
 
     /// The name of its ply.

@@ -10,7 +10,7 @@ use crate::home::Home;
 use crate::paths::real;
 use crate::places::Places;
 use crate::site::Site;
-use crate::{Error, LayerKind, Result, Stack, watchdog};
+use crate::{Error, Result, Stack, watchdog};
 
 /// What each client keeps at the top of its folder.
 const MARKERS: &[(&str, &str)] = &[
@@ -58,11 +58,12 @@ fn manager(path: &Path, opened: Option<&Home>) -> Option<(&'static str, PathBuf)
     watchdog::run(path, search).flatten()
 }
 
-/// The folders that are each one of several copies of a mirror.
+/// The folders that are each one of several copies of a mirror of files. Objects are written once, so a client may
+/// carry those of a group.
 fn copies(stack: &Stack) -> impl Iterator<Item = (&str, &Path)> {
     stack.folders().filter(|(name, _)| {
         let group = stack.above(name).into_iter().find(|(layer, _)| layer.over.len() > 1);
-        group.is_some_and(|(layer, _)| matches!(layer.kind, LayerKind::Mirror))
+        group.is_some_and(|(layer, _)| stack.is_file_mirror(layer))
     })
 }
 

@@ -9,6 +9,8 @@ use plyfs_plies::folder::{PRIVATE, VOLUME_FILE};
 
 use crate::document::Document;
 use crate::home::Home;
+use crate::mark::Mark;
+use crate::objects_folder::OBJECTS;
 use crate::paths::{is_within, real};
 use crate::transparent::refuse_lookalikes;
 use crate::{Error, Result};
@@ -49,10 +51,12 @@ pub(crate) fn refuse_unfit(folder: &Home, stores: &[PathBuf], plain: bool) -> Re
     let failed = |error| Error::system("list", &folder.path, error);
     let mut names = folder.path.read_dir().map_err(failed)?.map(|entry| entry.map(|entry| entry.file_name()));
     let leads_on = |name: &OsStr| stores.iter().any(|store| store.starts_with(real(&folder.path.join(name))));
-    let occupies = |name: &OsStr| name != PRIVATE && !is_litter(name) && !leads_on(name);
+    // A killed `init` leaves a mark, and no spare. Its objects are so much chaff.
+    let is_own = |name: &OsStr| name == PRIVATE || name == OBJECTS && Mark::read(folder).is_some();
+    let occupies = |name: &OsStr| !is_own(name) && !is_litter(name) && !leads_on(name);
     let first =
         names.find(|name| name.as_ref().map_or(true, |name| occupies(name))).transpose().map_err(failed)?;
-    let elsewhere = |spare: &Document| !spare.stack.is_in_place();
+    let elsewhere = |spare: &Document| !spare.stack.is_in_place() || spare.stack.has_objects();
     match (first, folder.spare()) {
         (Some(_), Ok(None)) if plain => refuse_lookalikes(&folder.path),
         (None, Ok(spare)) if !spare.as_ref().is_some_and(elsewhere) => {

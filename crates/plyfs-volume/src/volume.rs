@@ -171,7 +171,7 @@ impl Volume {
             return Ok(unlocked);
         };
         let stack_key = self.places.remotes.stack_key.get_or_init(|| stack_key);
-        if self.url().is_some() || !known.stack.has_objects() {
+        if self.url().is_some() || !known.stack.has_urls() {
             return Ok(unlocked);
         }
         // Only now may the object stores be asked, and the volume file may have been changed by way of one.

@@ -1,4 +1,4 @@
-//! Keeping a device to one writer for each object store of a volume.
+//! Keeping a device to one writer for each store of a volume that holds objects.
 //!
 //! An object store has no lock, since other devices and other volumes share it. A deniable volume may not make a file
 //! here either. So a writer binds an abstract socket, which goes when its process does, and looks for those of others.
@@ -9,10 +9,10 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::Path;
 
 use data_encoding::HEXLOWER;
 use plyfs_crypto::Key;
-use plyfs_objects::store::Url;
 
 use crate::paths::real;
 use crate::{Error, ErrorKind, Result};
@@ -24,21 +24,22 @@ pub(crate) struct WriterLock {
 }
 
 impl WriterLock {
-    /// Of two that try at the same moment, both may fail.
-    pub(crate) fn take(url: &Url, stack_key: &Key) -> Result<Self> {
-        let store = url.local_path().map_or_else(|| url.to_string().into(), real);
+    /// Locks the store at a path or URL, which is in `folder` if it is on this machine. Of two that try at the same
+    /// moment, both may fail.
+    pub(crate) fn take(place: &Path, folder: Option<&Path>, key: &Key) -> Result<Self> {
+        let store = folder.map_or_else(|| place.into(), real);
         let device = crate::state::folder().map(|folder| real(&folder)).unwrap_or_default();
         let name = |process: u32| {
             let parts = [store.as_os_str().as_bytes(), device.as_os_str().as_bytes(), &process.to_le_bytes()];
-            let mac = stack_key.mac("writer lock", &parts.join(&0));
+            let mac = key.mac("writer lock", &parts.join(&0));
             format!("{process}/{}", HEXLOWER.encode(&mac[..16]))
         };
         let own = std::process::id();
         let address = SocketAddr::from_abstract_name(format!("{PREFIX}{}", name(own)));
         let socket = address.and_then(|address| UnixDatagram::bind_addr(&address)).map_err(|error| {
             match error.kind() {
-                io::ErrorKind::AddrInUse => in_use(url, own),
-                _ => Error::system("lock", url.to_string().as_ref(), error),
+                io::ErrorKind::AddrInUse => in_use(place, own),
+                _ => Error::system("lock", place, error),
             }
         })?;
         let sockets = std::fs::read("/proc/net/unix").unwrap_or_default();
@@ -47,7 +48,7 @@ impl WriterLock {
             let process = found.split_once('/')?.0.parse().ok()?;
             (process != own && found == name(process) && is_ours(process)).then_some(process)
         });
-        rival.map_or(Ok(Self { _socket: socket }), |process| Err(in_use(url, process)))
+        rival.map_or(Ok(Self { _socket: socket }), |process| Err(in_use(place, process)))
     }
 }
 
@@ -57,10 +58,10 @@ fn is_ours(process: u32) -> bool {
     std::fs::metadata(format!("/proc/{process}")).is_ok_and(|found| found.uid() == user)
 }
 
-fn in_use(url: &Url, process: u32) -> Error {
+fn in_use(place: &Path, process: u32) -> Error {
     Error::new(
         ErrorKind::InUse { process: Some(process) },
-        format!("{url} is in use by process {process}"),
+        format!("{} is in use by process {process}", place.display()),
         "let that process finish, or mount the volume with --read-only",
     )
 }

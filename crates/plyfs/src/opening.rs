@@ -110,6 +110,9 @@ impl Opening {
     /// Asks for the secret, and builds the stack.
     pub fn unlock(self, secret: &SecretArgs) -> Result<(Volume, Arc<Assembly>)> {
         let Self { volume, claim, access } = self;
+        if access == Access::Write {
+            volume.stack().need_writable(volume.path())?;
+        }
         let unlocked = unlock(&volume, secret)?;
         let ply = claim.assemble(&unlocked)?;
         if access == Access::Write {

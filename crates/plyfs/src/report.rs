@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use plyfs_volume::{Assembly, Condition, Figures, Layer, LayerKind, MemberHealth, Store, StoreState};
+use plyfs_volume::{
+    Assembly, Condition, Figures, Layer, LayerKind, MemberHealth, Store, StoreState, TreeHealth,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
@@ -48,6 +50,9 @@ pub struct PlyReport {
     pub differences: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub store: Option<StoreReport>,
+    /// The objects ply on top of it. The URLs of its group repeat the figures.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objects: Option<ObjectsReport>,
     pub over: Vec<PlyReport>,
 }
 
@@ -63,7 +68,7 @@ pub struct StoreReport {
     pub sync_client: Option<String>,
 }
 
-/// The tree in an object store.
+/// The tree of an objects ply.
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct ObjectsReport {
@@ -83,6 +88,27 @@ pub struct ObjectsReport {
     pub conflict_count: usize,
     pub conflicts: Vec<String>,
     pub spool_notices: Vec<String>,
+}
+
+impl ObjectsReport {
+    fn new(tree: TreeHealth) -> Self {
+        Self {
+            commit: tree.commit,
+            unsent_bytes: tree.unsent,
+            stored_bytes: tree.stored,
+            live_bytes: tree.live,
+            advisory_lease: false,
+            trouble: tree.trouble,
+            offline: tree.is_offline,
+            has_spool: tree.has_spool,
+            spooled_bytes: tree.spooled,
+            last_reached: tree.last_reached,
+            waiting_commits: tree.waiting,
+            conflict_count: tree.conflicts.len(),
+            conflicts: tree.conflicts.iter().take(NAMED_CONFLICTS).map(shown).collect(),
+            spool_notices: tree.notices,
+        }
+    }
 }
 
 /// Changes that exist nowhere but in the spool.
@@ -206,16 +232,15 @@ struct Facts<'a> {
     stores: Vec<Store>,
     lagging: BTreeMap<String, MemberHealth>,
     differences: BTreeMap<String, u64>,
+    trees: BTreeMap<String, TreeHealth>,
 }
 
 impl PlyReport {
     /// The whole stack.
     pub fn of(assembly: &Assembly) -> Self {
         let (lagging, differences) = (assembly.lagging(), assembly.differences());
-        Self::new(
-            assembly.stack().top(),
-            &Facts { assembly, stores: assembly.stores(), lagging, differences },
-        )
+        let (stores, trees) = (assembly.stores(), assembly.tree_healths());
+        Self::new(assembly.stack().top(), &Facts { assembly, stores, lagging, differences, trees })
     }
 
     /// This ply and all under it, parents first.
@@ -226,9 +251,14 @@ impl PlyReport {
     /// Whether every store is there, current, and like its copies.
     pub fn is_healthy(&self) -> bool {
         let is_usable = |store: &StoreReport| ["ok", "full", "read-only"].contains(&&*store.health);
-        self.all()
-            .iter()
-            .all(|ply| ply.lag.is_none() && ply.differences.is_none() && ply.store.iter().all(is_usable))
+        let is_well =
+            |ply: &Self| ply.differences.is_none() && ply.objects.iter().all(|it| it.trouble.is_none());
+        self.all().iter().all(|ply| ply.lag.is_none() && is_well(ply) && ply.store.iter().all(is_usable))
+    }
+
+    /// The tree that is on top of it, or in it.
+    pub fn tree(&self) -> Option<&ObjectsReport> {
+        self.objects.as_ref().or(self.store.as_ref().and_then(|store| store.objects.as_ref()))
     }
 
     pub fn warn(&self) {
@@ -252,9 +282,9 @@ impl PlyReport {
             Some("missing" | "failed") => {
                 Some("it is resynced once it is back; if it is lost, run `plyfs store replace`")
             }
-            Some("diverged") => Some(
-                "a writable mount or `plyfs check --repair` merges the copies of a mirror; other stores take `plyfs store prefer`",
-            ),
+            Some("diverged") => {
+                Some("a writable mount or `plyfs check --repair` merges the copies of a mirror")
+            }
             _ => self.over.iter().find_map(Self::advice),
         }
     }
@@ -281,7 +311,8 @@ impl PlyReport {
                 )
             }));
         }
-        if let Some(StoreReport { path, objects: Some(objects), .. }) = &self.store {
+        if let Some(objects) = self.tree() {
+            let path = self.store.as_ref().map_or_else(|| format!("`{name}`"), |store| store.path.clone());
             let meanwhile =
                 if objects.has_spool { "; changes wait on this device until it is back" } else { "" };
             lines.extend(objects.trouble.iter().map(|trouble| match objects.offline {
@@ -300,7 +331,7 @@ impl PlyReport {
     }
 
     fn new(layer: &Layer, facts: &Facts<'_>) -> Self {
-        let Facts { assembly, stores, lagging, differences } = facts;
+        let Facts { assembly, stores, lagging, differences, trees } = facts;
         let lag = lagging.get(&layer.name).map(LagReport::new);
         let parity = if let LayerKind::Erasure { parity, .. } = layer.kind { Some(parity) } else { None };
         let (cipher, names) = match layer.kind {
@@ -320,22 +351,7 @@ impl PlyReport {
                     .into(),
                 total_bytes: health.total,
                 available_bytes: health.available,
-                objects: health.tree.map(|tree| ObjectsReport {
-                    commit: tree.commit,
-                    unsent_bytes: tree.unsent,
-                    stored_bytes: tree.stored,
-                    live_bytes: tree.live,
-                    advisory_lease: false,
-                    trouble: tree.trouble,
-                    offline: tree.is_offline,
-                    has_spool: tree.has_spool,
-                    spooled_bytes: tree.spooled,
-                    last_reached: tree.last_reached,
-                    waiting_commits: tree.waiting,
-                    conflict_count: tree.conflicts.len(),
-                    conflicts: tree.conflicts.iter().take(NAMED_CONFLICTS).map(shown).collect(),
-                    spool_notices: tree.notices,
-                }),
+                objects: health.tree.map(ObjectsReport::new),
                 sync_client: assembly.sync_client(&layer.name).map(Into::into),
             }
         });
@@ -349,6 +365,7 @@ impl PlyReport {
             lag,
             differences: differences.get(&layer.name).copied(),
             store,
+            objects: trees.get(&layer.name).cloned().map(ObjectsReport::new),
             over,
         }
     }

@@ -27,7 +27,7 @@ impl Site {
                 ErrorKind::Diverged,
                 "choose one with `plyfs store prefer VOLUME STORE`, which keeps the other's files as conflict copies",
             ),
-            Errno::NODEV if self.stack().has_objects() => (
+            Errno::NODEV if self.stack().has_urls() => (
                 ErrorKind::TooFewStores,
                 "check the network, credentials or disks of the stores that are missing",
             ),

@@ -1,22 +1,29 @@
 //! The stores of a stack that is in use: finding them, opening them whenever the tower asks, and tending them.
 
 mod explain;
+mod member_store;
+pub(crate) mod members;
 mod survey;
+mod tree;
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Condvar, Mutex};
+use plyfs_core::health::Condition;
 use plyfs_core::{Access, Errno, Node, Ply};
 use plyfs_crypto::{Fingerprint, Key};
 use plyfs_plies::mirror::Memory;
-use plyfs_plies::tower::{Ground, Plan, Shape, Tower};
+use plyfs_plies::tower::{Beneath, Ground, Plan, Shape, Tower};
 
+use self::tree::PlannedTree;
 use crate::claim::Locks;
 use crate::document::Document;
 use crate::folder_store::FolderStore;
+use crate::grouping::Tree;
 use crate::home::Home;
 use crate::mark::Mark;
 use crate::places::Places;
@@ -37,6 +44,9 @@ pub(crate) struct Site {
     pub(crate) document: Mutex<Document>,
     /// The folders of the stores that are in use, by name.
     connected: Mutex<BTreeMap<String, Weak<FolderStore>>>,
+    /// The same for the members of groups, and the file plies beneath those that are encrypt plies.
+    member_folders: Mutex<BTreeMap<String, Weak<Home>>>,
+    member_plies: Mutex<BTreeMap<String, Weak<dyn Ply>>>,
     /// The name of each store, of either kind, as often as it is connected.
     in_use: Mutex<Vec<String>>,
     /// Whether the tower stands, so that a store that connects has been away.
@@ -68,6 +78,8 @@ impl Site {
             stack_key: Arc::default(),
             document: Mutex::new(document.clone()),
             connected: Mutex::default(),
+            member_folders: Mutex::default(),
+            member_plies: Mutex::default(),
             in_use: Mutex::default(),
             standing: AtomicBool::new(false),
             stats: claim.stats,
@@ -77,7 +89,7 @@ impl Site {
         };
         if let Some(key) = key {
             site.unlock(document.stack_key(key)?);
-            site.locks.take_objects(&document.stack)?;
+            site.locks.take_objects(&document.id, &document.stack)?;
             site.erase_if_deniable(site.accepts_stale);
         }
         Ok(Arc::new(site))
@@ -117,11 +129,25 @@ impl Site {
 
     /// Has this device keep the way into a volume that it is using for the first time.
     pub(crate) fn keep_entrance(&self) {
-        for (name, url) in self.stack().urls() {
-            let open = self.trees.opened(name);
-            if open.is_some_and(|open| open.local.lacks_entrance(&self.places().url_of(name, url))) {
+        let (stack, places) = (self.stack(), self.places());
+        let (Some(tree), Some(stack_key)) = (stack.lowest_lone_tree(), self.stack_key.get()) else {
+            return;
+        };
+        let Some(open) = self.trees.opened(tree.name).filter(|open| open.local.works_offline()) else {
+            return;
+        };
+        let away: Vec<_> =
+            open.group.health().into_iter().filter(|it| it.condition != Condition::Current).collect();
+        for member in tree.members().into_iter().filter(|member| away.iter().all(|it| it.name != member.name))
+        {
+            let (name, LayerKind::Objects { url }) = (&member.name, &member.kind) else { continue };
+            let (folders, purpose) =
+                (places.remotes.folders(), if tree.is_spread() { Purpose::Look } else { Purpose::Use });
+            if !member.is_local()
+                && state::entrances::is_missing(&folders, name, &places.url_of(name, url), stack_key)
+            {
                 // Reading the record is what keeps it.
-                let _ = self.places().visit(name, url, Purpose::Use);
+                let _ = places.visit(name, url, purpose);
             }
         }
     }
@@ -135,23 +161,27 @@ impl Site {
         Ok(Mark::new(self.document.lock().id, name, &self.places().origin, self.stack_key()?))
     }
 
-    pub(crate) fn tower(self: &Arc<Self>, keys: Vec<Key>, all_keys: Vec<Fingerprint>) -> Arc<Tower> {
+    pub(crate) fn tower(self: &Arc<Self>, keys: Vec<Key>, all_keys: Vec<Fingerprint>) -> OwnTower {
         let mut ground = Ground::locked(self.document.lock().id);
         (ground.keys, ground.all_keys) = (keys, all_keys);
         (ground.access, ground.stats) = (self.locks.access, self.stats);
         (ground.memory, ground.accepts_stale) = (self.memory.clone(), self.accepts_stale);
         ground.stack_key = self.stack_key.clone();
-        Tower::new(self.plan(self.stack().top()), ground)
+        OwnTower { tower: Tower::new(self.plan(self.stack().top()), ground), trees: self.trees.clone() }
     }
 
     pub(crate) fn plan(self: &Arc<Self>, layer: &Layer) -> Plan {
-        let alone = layer.stores().len() == 1;
-        plan(layer, &|store| {
+        let stores = layer.stores().len();
+        let on_files = |store: &Layer| {
             let (site, store) = (self.clone(), store.clone());
             Shape::Store(Arc::new(move |access| {
-                let connected = site.connect(&store, access, alone);
+                let connected = site.connect(&store, access, stores == 1, &Beneath::default());
                 connected.map_err(|error| plyfs_core::Error::new(Errno::NODEV, error.to_string()))
             }))
+        };
+        plan(layer, &on_files, &|Tree { head, .. }| {
+            let is_alone = head.stores().len() == stores;
+            Shape::Tree(Arc::new(PlannedTree { site: self.clone(), head: head.clone(), is_alone }))
         })
     }
 
@@ -181,6 +211,7 @@ impl Site {
             None if document.stack.folders().filter(|(_, other)| *other == path).count() > 1 => LOST_MARK,
             // A lost mark does no harm if the stack names the very place, or gives no store any plaintext.
             None if folder.path == path || places.is_all(&document.stack) => return Ok(folder),
+            None if document.stack.is_member(name) => return Ok(folder),
             None if matches!(document.stack.top().kind, LayerKind::Encrypt { names: true, .. }) => {
                 return Ok(folder);
             }
@@ -198,18 +229,19 @@ impl Site {
         }
     }
 
-    /// Opens a store. If it is not `alone`, the volume may do without it.
+    /// Opens a store that holds files, or the objects ply on top of `store`. If it is not `alone`, the volume may do without it.
     pub(crate) fn connect(
         self: &Arc<Self>,
         store: &Layer,
         access: Access,
         alone: bool,
+        beneath: &Beneath,
     ) -> Result<Arc<dyn Ply>> {
         let name = store.name.as_str();
         self.places().refuse_ejected(store)?;
-        let (ply, locked): (Arc<dyn Ply>, _) = match &store.kind {
-            LayerKind::Objects { url } => (self.trees.connect(self, (name, url), alone)?, None),
-            LayerKind::Folder { path } => {
+        let (ply, locked): (Arc<dyn Ply>, _) = match (Tree::at(store), &store.kind) {
+            (Some(tree), _) => (self.trees.connect(self, tree, beneath, alone)?, None),
+            (None, LayerKind::Folder { path }) => {
                 let locked = FolderStore::lock(self, name, path)?;
                 let ply = locked.ply(access)?;
                 self.connected.lock().insert(name.to_owned(), Arc::downgrade(&locked));
@@ -220,14 +252,18 @@ impl Site {
         if self.is_standing() && self.joining.lock().is_none() {
             self.tend_aside();
         }
+        Ok(Arc::new(Connected { ply, in_use: self.use_store(name), site: self.clone(), _locked: locked }))
+    }
+
+    fn use_store(self: &Arc<Self>, name: &str) -> InUse {
         self.note_use(|in_use| in_use.push(name.to_owned()));
-        Ok(Arc::new(Connected { ply, name: name.to_owned(), site: self.clone(), _locked: locked }))
+        InUse { name: name.to_owned(), site: Arc::downgrade(self) }
     }
 
     /// The folder of the store `name`, if that is in use.
     pub(crate) fn folder_in_use(&self, name: &str) -> Option<Arc<Home>> {
         let store = self.connected.lock().get(name).and_then(Weak::upgrade);
-        store.map(|store| store.folder())
+        store.map(|store| store.folder()).or_else(|| self.member_folders.lock().get(name)?.upgrade())
     }
 
     /// A dead server need not be waited for while a mirror has a whole copy in use on this machine, or a spool stands in.
@@ -235,10 +271,13 @@ impl Site {
         let (stack, places, mut in_use) = (self.stack(), self.places(), self.in_use.lock());
         change(&mut in_use);
         let is_at_hand = |store: &&Layer| store.is_local() && in_use.contains(&store.name);
-        for (name, url) in stack.urls() {
-            let has_spare = stack.spares_of(name).any(|spare| spare.stores().iter().all(is_at_hand));
-            let has_spool = self.trees.set_alone(name, stack.top().stores().len() == 1);
-            places.remotes.set_expendable(&places.url_of(name, url), has_spare || has_spool);
+        for tree in stack.trees() {
+            let has_spool = self.trees.set_alone(tree.name, stack.is_alone(tree));
+            for member in tree.members() {
+                let (name, LayerKind::Objects { url }) = (&member.name, &member.kind) else { continue };
+                let has_spare = stack.spares_of(name).any(|spare| spare.stores().iter().all(is_at_hand));
+                places.remotes.set_expendable(&places.url_of(name, url), has_spare || has_spool);
+            }
         }
     }
 
@@ -254,7 +293,7 @@ impl Site {
             Ok(now.merged(stack_key, None).with_plies(stack, places, stack_key))
         })?;
         // The stack is written, and a group refuses a second writer by itself.
-        let _ = self.locks.take_objects(stack);
+        let _ = self.locks.take_objects(&known.id, stack);
         self.note_use(|_| ());
         self.tend();
         Ok(())
@@ -307,20 +346,47 @@ impl Site {
     }
 }
 
-/// A store that is locked for as long as it is in use.
-struct Connected {
-    ply: Arc<dyn Ply>,
-    name: String,
-    site: Arc<Site>,
-    _locked: Option<Arc<FolderStore>>,
+/// A tower whose trees are let go of with it. The plies beneath their groups would keep the site alive.
+pub(crate) struct OwnTower {
+    tower: Arc<Tower>,
+    trees: Arc<Trees>,
 }
 
-impl Drop for Connected {
+impl Deref for OwnTower {
+    type Target = Arc<Tower>;
+
+    fn deref(&self) -> &Arc<Tower> {
+        &self.tower
+    }
+}
+
+impl Drop for OwnTower {
     fn drop(&mut self) {
-        self.site.note_use(|in_use| {
+        self.trees.drop_all();
+    }
+}
+
+/// Counts a store as in use for as long as it lives.
+struct InUse {
+    name: String,
+    site: Weak<Site>,
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        let Some(site) = self.site.upgrade() else { return };
+        site.note_use(|in_use| {
             in_use.iter().position(|name| *name == self.name).map(|index| in_use.swap_remove(index));
         });
     }
+}
+
+/// A store that is locked for as long as it is in use.
+struct Connected {
+    ply: Arc<dyn Ply>,
+    in_use: InUse,
+    site: Arc<Site>,
+    _locked: Option<Arc<FolderStore>>,
 }
 
 impl Ply for Connected {
@@ -335,7 +401,7 @@ impl Ply for Connected {
     fn settle(&self) -> plyfs_core::Result<()> {
         // A store is settled before it is called current.
         let Site { joining, joined, .. } = &*self.site;
-        joined.wait_while(&mut joining.lock(), |joining| joining.as_ref() == Some(&self.name));
+        joined.wait_while(&mut joining.lock(), |joining| joining.as_ref() == Some(&self.in_use.name));
         self.ply.settle()
     }
 

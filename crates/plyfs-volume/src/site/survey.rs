@@ -29,7 +29,10 @@ impl Site {
 
     fn store(&self, layer: &Layer) -> Store {
         let (name, LayerKind::Folder { path }) = (&layer.name, &layer.kind) else {
-            return Store::new(self.places(), layer, None).with(self.trees.opened(&layer.name));
+            let (stack, store) = (self.stack(), Store::new(self.places(), layer, None));
+            let Some(tree) = stack.tree_of(&layer.name) else { return store };
+            let open = self.trees.opened(tree.name);
+            return if tree.is_spread() { store.in_group(open) } else { store.with(open) };
         };
         let folder = self.folder_in_use(name).or_else(|| self.find(name, path).ok().map(Arc::new));
         Store::new(self.places(), layer, folder)

@@ -1,6 +1,6 @@
 //! The way into a volume while its store is away: a copy of the salt, the pointers and the record.
 //!
-//! The copy is one file on the volume's [`Shelf`], and an empty file beside it names each URL that has led there. It is
+//! The copy is one file on the store's [`Shelf`], and an empty file beside it names each URL that has led there. It is
 //! replaced whenever the record is seen to have changed, so a passphrase that is gone from the store goes here too.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +25,8 @@ use crate::record::{Listings, Record};
 use crate::remote::Remote;
 
 const FILE: &str = "entrance";
+/// The revision of the volume file in the copy.
+const COPIED: &str = "entrance-revision";
 const TITLE: &[u8] = b"plyfs entrance 1\n";
 
 /// The file: its title, the stamp, and then each object as its area, its name, its length and its bytes.
@@ -84,34 +86,60 @@ pub(crate) fn stand_ins(folders: &Folders, url: &Url) -> Vec<Arc<dyn Store>> {
     copies_at(folders, url).into_iter().filter_map(stand_in).collect()
 }
 
-/// Follows a record that has just been read. It makes no shelf, and clears that of a volume that is deniable.
+/// The shelf of the store or the tree `name`.
+fn shelf_of(folders: &Folders, name: &str, stack_key: &Key) -> Option<Shelf> {
+    Shelf::of(folders, Remote::tree_key(name, stack_key).fingerprint()).ok()
+}
+
+/// Follows a record that has just been read. It makes a shelf only beside that of the store's tree, and clears that of
+/// a volume that is deniable.
 pub(crate) fn follow(places: &Places, remote: &Remote, record: &Record, stack_key: &Key) {
-    let shelf = Shelf::of(&places.remotes.folders(), remote.key.fingerprint());
-    let Some(shelf) = shelf.ok().filter(Shelf::exists) else { return };
-    let (path, document) = (shelf.file(FILE), record.versions(&remote.url).in_force(stack_key));
+    let (folders, document) = (places.remotes.folders(), record.versions(&remote.url).in_force(stack_key));
+    let (stack, Some(shelf)) = (&document.stack, shelf_of(&folders, &remote.name, stack_key)) else { return };
+    let tree = stack.tree_of(&remote.name).filter(|tree| stack.is_alone(*tree));
+    let is_wanted = tree.is_some() && remote.url.local_path().is_none();
+    let others = tree.iter().flat_map(|tree| tree.members()).filter(|member| member.name != remote.name);
+    // The copy of a store that is away must not keep a passphrase that this device knows to be gone.
+    let others = others.filter_map(|member| shelf_of(&folders, &member.name, stack_key));
+    others
+        .filter(|other| other.number(COPIED) < Some(document.revision.into()))
+        .for_each(|other| remove(&other));
+
+    let of_tree = tree.and_then(|tree| shelf_of(&folders, tree.name, stack_key));
+    let is_due = is_wanted && !document.is_deniable(places) && of_tree.is_some_and(|shelf| shelf.exists());
+    if !(shelf.exists() || is_due && shelf.make().is_ok()) {
+        return;
+    }
     if !document.is_deniable(places) {
         shelf.note(&document);
     } else if !shelf.has_seen_past(&document) && shelf.clear() {
         return;
     }
-    let is_wanted = document.stack.top().stores().len() == 1 && remote.url.local_path().is_none();
+    let path = shelf.file(FILE);
     let stamp = stamp_of(record);
     if Copy::read(&path).is_none_or(|copy| copy.stamp != stamp) {
         // First, so that no failure leaves an old passphrase.
-        let _ = fs::remove_file(&path).and_then(|()| fs::File::open(shelf.file("."))?.sync_all());
+        remove(&shelf);
         let Some(copy) = is_wanted.then(|| fetch(remote, stack_key)).flatten() else { return };
         if let Err(error) = copy.write(&path) {
             log::warn!("the volume will not open while its store is away: {}: {error}", path.display());
         }
     }
     if is_wanted {
+        shelf.raise(COPIED, document.revision.into());
         let _ = fs::write(shelf.file(&sign_of(&remote.url)), "");
     }
 }
 
-/// Whether [`follow`] has yet to make the copy for that URL.
-pub(super) fn is_missing(shelf: &Shelf, url: &Url) -> bool {
-    !shelf.file(FILE).exists() || !shelf.file(&sign_of(url)).exists()
+/// Removes the copy, durably.
+pub(super) fn remove(shelf: &Shelf) {
+    let _ = fs::remove_file(shelf.file(FILE)).and_then(|()| fs::File::open(shelf.file("."))?.sync_all());
+}
+
+/// Whether [`follow`] has yet to make the copy for that URL of the store `name`.
+pub(crate) fn is_missing(folders: &Folders, name: &str, url: &Url, stack_key: &Key) -> bool {
+    let lacks = |shelf: Shelf| !shelf.file(FILE).exists() || !shelf.file(&sign_of(url)).exists();
+    shelf_of(folders, name, stack_key).is_some_and(lacks)
 }
 
 fn stamp_of(record: &Record) -> [u8; 32] {

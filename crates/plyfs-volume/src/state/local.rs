@@ -1,4 +1,4 @@
-//! The layers that this device puts between one tree and its store.
+//! The layers that this device puts between one tree and its store, which is a group.
 //!
 //! From the top: the cache of packs, the spool, the kept history, the store. So the kept history is what the store has,
 //! and the spool adds what it has yet to take.
@@ -10,17 +10,18 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use plyfs_core::Access;
-use plyfs_objects::store::{Await, Backlog, Cached, Kept, Roles, Serving, Spool, Url, Writing};
+use plyfs_crypto::Key;
+use plyfs_objects::store::{Await, Backlog, Cached, Kept, Roles, Serving, Spool, Writing};
 use plyfs_objects::{Device, Head, Objects, Options, Store, Vault};
 
 use super::chore::Chore;
 use super::contact::Contact;
 use super::seen::Seen;
-use super::{Marks, Shelf, entrances};
+use super::{Marks, Shelf};
+use crate::grouping::Tree;
 use crate::heads::Heads;
-use crate::remote::Remote;
 use crate::site::Site;
-use crate::{ObjectOptions, Result, TreeHealth};
+use crate::{Error, ObjectOptions, Result, TreeHealth};
 
 const REACHED: &str = "reached";
 /// How long after a commit the memory of it is durable, and the offline files follow it.
@@ -86,13 +87,13 @@ impl Memory {
 }
 
 /// The tree's shelf, unless the volume is to leave nothing on this device, or cannot.
-fn shelf_for(site: &Site, remote: &Remote) -> Option<Shelf> {
+fn shelf_for(site: &Site, tree: Tree<'_>, key: &Key) -> Option<Shelf> {
     let (places, document) = (site.places(), site.document());
     // It has no revision while it is being made, and a device that only makes a volume is none of its writers.
     if document.revision == 0 {
         return None;
     }
-    let shelf = Shelf::of(&places.remotes.folders(), remote.key.fingerprint());
+    let shelf = Shelf::of(&places.remotes.folders(), key.fingerprint());
     if document.is_deniable(places) {
         let shelf = shelf.ok()?;
         let is_doubted = shelf.has_seen_past(&document);
@@ -100,7 +101,7 @@ fn shelf_for(site: &Site, remote: &Remote) -> Option<Shelf> {
             log::warn!(
                 "{} has an older volume file than this device has seen, so the volume is not taken to be deniable; \
                  --degraded accepts it",
-                remote.url
+                site.place_of(tree)
             );
         }
         return (is_doubted || Spool::has_backlog(&shelf.spool())).then_some(shelf);
@@ -109,7 +110,7 @@ fn shelf_for(site: &Site, remote: &Remote) -> Option<Shelf> {
         log::warn!(
             "this device keeps nothing of {} ({why}), so the volume does not work offline, and a rollback goes \
              unnoticed; set XDG_STATE_HOME to a folder of your own, outside the volume and its mount",
-            remote.url
+            site.place_of(tree)
         );
     };
     shelf
@@ -121,15 +122,14 @@ fn shelf_for(site: &Site, remote: &Remote) -> Option<Shelf> {
 
 fn open_cache(
     store: &Arc<dyn Store>,
-    remote: &Remote,
+    key: &Key,
     shelf: Option<&Shelf>,
     options: &ObjectOptions,
 ) -> plyfs_core::Result<Option<Cached<Arc<dyn Store>>>> {
     if let Some((folder, size)) = &options.cache {
-        return Cached::new(store.clone(), folder.join(remote.key.fingerprint().to_string()), *size)
-            .map(Some);
+        return Cached::new(store.clone(), folder.join(key.fingerprint().to_string()), *size).map(Some);
     }
-    let Some(shelf) = shelf.filter(|_| remote.url.local_path().is_none()) else { return Ok(None) };
+    let Some(shelf) = shelf else { return Ok(None) };
     let cache = match (&shelf.cache, options.cache_size) {
         (Some(folder), Some(size)) => {
             Cached::new(store.clone(), folder, size).map_err(|error| error.to_string())
@@ -143,19 +143,21 @@ fn open_cache(
 }
 
 impl Local {
-    /// If the store is not `alone`, a group can do without it, and has to hear of an outage.
+    /// If the tree is not `alone`, a ply above can do without it, and has to hear of an outage.
     pub(crate) fn new(
         site: &Site,
-        remote: &Remote,
+        tree: Tree<'_>,
+        (group, key): (Arc<dyn Store>, &Key),
         (options, named): (&ObjectOptions, Option<&Heads>),
         is_alone: bool,
     ) -> plyfs_core::Result<Self> {
-        let (shelf, access) = (shelf_for(site, remote), site.locks.access);
+        let (shelf, access) = (shelf_for(site, tree, key), site.locks.access);
         let hold = Mutex::new(shelf.as_ref().and_then(Shelf::hold));
-        let works_offline = is_alone && remote.url.local_path().is_none();
-        let roles: Arc<dyn Roles> = Arc::new(Vault::new(remote.store.clone(), &remote.key));
+        let is_remote = site.stack().is_remote(tree);
+        let works_offline = is_alone && is_remote;
+        let roles: Arc<dyn Roles> = Arc::new(Vault::new(group.clone(), key));
         let reached = shelf.as_ref().and_then(|shelf| shelf.number(REACHED));
-        let contact = Arc::new(Contact::new(remote.store.clone(), reached));
+        let contact = Arc::new(Contact::new(group, reached));
         let (mut store, mut kept, mut spool): (Arc<dyn Store>, _, _) = (contact.clone(), None, None);
         if let Some(shelf) = shelf.as_ref().filter(|_| works_offline) {
             let serving = if options.checks { Serving::Never } else { Serving::First };
@@ -163,7 +165,7 @@ impl Local {
                 .insert(Arc::new(Kept::new(store, roles.clone(), &shelf.file("history"), serving)?))
                 .clone();
         }
-        // A store that has moved, or has joined a group, is still owed what waits.
+        // A store that has moved, or has joined a mirror, is still owed what waits.
         if let Some(shelf) =
             shelf.as_ref().filter(|shelf| works_offline || Spool::has_backlog(&shelf.spool()))
         {
@@ -172,18 +174,22 @@ impl Local {
             opened.bypass(!works_offline);
             store = spool.insert(Arc::new(opened)).clone();
         }
-        let cache = if options.checks { None } else { open_cache(&store, remote, shelf.as_ref(), options)? };
+        let cache = if options.checks {
+            None
+        } else {
+            open_cache(&store, key, shelf.as_ref().filter(|_| is_remote), options)?
+        };
         let cache = cache.map(Arc::new);
         if let Some(cache) = &cache {
             store = Arc::new(Writing::new(cache.clone(), roles));
         }
         let marks = (shelf.as_ref().filter(|_| works_offline).zip(cache.clone()))
-            .map(|(shelf, cache)| Arc::new(Marks::new(shelf.file("offline"), &remote.key, cache)));
+            .map(|(shelf, cache)| Arc::new(Marks::new(shelf.file("offline"), key, cache)));
 
         let mut device = Device::here(super::folder().as_deref());
         device.is_transient = shelf.is_none();
         let own = shelf.as_ref().map(|shelf| Heads::own(shelf.file("seen")));
-        let seen = Seen::new(remote.key.fingerprint(), own, named.cloned());
+        let seen = Seen::new(key.fingerprint(), own, named.cloned());
         let (shown, is_started, chore) = Default::default();
         let memory = Arc::new(Memory { seen, shown, is_started, spool: spool.clone(), kept, contact, shelf });
         Ok(Self { store, spool, marks, cache, device, is_alone: is_alone.into(), memory, chore, hold })
@@ -216,16 +222,13 @@ impl Local {
     }
 
     /// Accepts an older state than the one that was seen: a writer for good, and a reader for now.
-    pub(crate) fn go_back(&self, remote: &Remote, access: Access) -> Result<()> {
+    pub(crate) fn go_back(&self, access: Access, failed: impl Fn(plyfs_core::Error) -> Error) -> Result<()> {
         if access == Access::Read {
             self.memory.seen.switch_off();
             return Ok(());
         }
         // Its deletes could be of what the older state needs.
-        self.spool
-            .iter()
-            .try_for_each(|spool| spool.set_aside())
-            .map_err(|error| remote.failed("open", &error))?;
+        self.spool.iter().try_for_each(|spool| spool.set_aside()).map_err(failed)?;
         self.memory.seen.forget()
     }
 
@@ -254,17 +257,13 @@ impl Local {
         Ok(())
     }
 
-    /// Whether the volume's record should be read, so that the way in is kept.
-    pub(crate) fn lacks_entrance(&self, url: &Url) -> bool {
-        let shelf = self.memory.shelf.as_ref().filter(|_| self.memory.kept.is_some());
-        shelf.is_some_and(|shelf| entrances::is_missing(shelf, url))
-    }
-
-    /// Says whether the store is the volume's only one. It may join a group, or be left alone, while it is in use.
+    /// Says whether the tree has all the volume's stores. It may join a mirror, or be left alone, while it is in use.
     /// Returns whether that is news.
     pub(crate) fn set_alone(&self, is_alone: bool) -> bool {
         let was_alone = self.is_alone.swap(is_alone, Ordering::Relaxed);
-        self.spool.iter().for_each(|spool| spool.bypass(!self.works_offline()));
+        if was_alone != is_alone {
+            self.spool.iter().for_each(|spool| spool.bypass(!self.works_offline()));
+        }
         was_alone != is_alone
     }
 

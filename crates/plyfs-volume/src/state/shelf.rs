@@ -1,15 +1,17 @@
 //! All that this device keeps of one tree: `stores/FINGERPRINT` in the state folder, and its twin in the cache.
 //!
 //! It goes by the tree's key and not by a URL, so it follows a store that moves, and a new volume at an old URL starts
-//! afresh.
+//! afresh. Each URL in a group has a shelf by its own name too, with nothing but its way in.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use plyfs_crypto::{Fingerprint, Key};
 use plyfs_objects::store::Spool;
 
-use super::{Folders, make_folder, mirrors};
+use super::{Folders, entrances, make_folder, mirrors};
+use crate::Stack;
 use crate::document::Document;
 use crate::paths::replace_durably;
 use crate::remote::Remote;
@@ -116,8 +118,9 @@ pub(crate) fn erase(folders: &Folders, document: &Document, stack_key: &Key, is_
     if let Ok(state) = &folders.state {
         remove(&mirrors::folder_of(&state.path, &document.id), 2);
     }
-    let trees = document.stack.urls().map(|(name, _)| Remote::tree_key(name, stack_key).fingerprint());
-    let shelves = trees.filter_map(|tree| Shelf::of(folders, tree).ok());
+    let shelves = shelf_names(&document.stack).into_iter();
+    let shelves =
+        shelves.filter_map(|name| Shelf::of(folders, Remote::tree_key(name, stack_key).fingerprint()).ok());
     let has_unsent = |shelf: &Shelf| {
         remove(&shelf.file(REVISION), 0);
         !shelf.clear() && Spool::has_backlog(&shelf.spool())
@@ -125,9 +128,20 @@ pub(crate) fn erase(folders: &Folders, document: &Document, stack_key: &Key, is_
     shelves.filter(|shelf| is_asked || !shelf.has_seen_past(document)).filter(has_unsent).count() > 0
 }
 
-/// Removes what this device has kept of the store `name`, which the volume no longer has.
-pub(crate) fn discard(folders: &Folders, name: &str, stack_key: &Key) {
-    if let Ok(shelf) = Shelf::of(folders, Remote::tree_key(name, stack_key).fingerprint()) {
-        shelf.clear();
+fn shelf_names(stack: &Stack) -> BTreeSet<&str> {
+    stack.trees().into_iter().map(|tree| tree.name).chain(stack.urls().map(|(name, _)| name)).collect()
+}
+
+/// Removes what this device has kept of the trees and the URLs that the `old` stack has, and the `new` one has not.
+pub(crate) fn discard(folders: &Folders, old: &Stack, new: &Stack, stack_key: &Key) {
+    let kept = shelf_names(new);
+    for name in shelf_names(old) {
+        let Ok(shelf) = Shelf::of(folders, Remote::tree_key(name, stack_key).fingerprint()) else { continue };
+        if !kept.contains(name) {
+            shelf.clear();
+        } else if old.layer(name).is_ok() && new.layer(name).is_err() {
+            // The tree outlives the store that it is named after.
+            entrances::remove(&shelf);
+        }
     }
 }

@@ -41,8 +41,8 @@ impl Export {
         rustix::fs::access(&self.dir, rustix::fs::Access::WRITE_OK).or_fail(&what, hint)?;
         let (volume, ply) = opening.unlock(&self.secret)?;
         made.keep();
-        // Any one folder of a stack may be the store that modes and kinds are read from.
-        let is_distrusted = volume.stack().folders().next().is_some() && self.privileges.are_left_out();
+        // Any one folder that holds files may be the store that modes and kinds are read from.
+        let is_distrusted = !volume.stack().exposure().is_empty() && self.privileges.are_left_out();
         let source = Source { top: ply.root(), hides_damage: true, is_distrusted };
         transfer(source, target.root(), || target.settle(), "export")
     }

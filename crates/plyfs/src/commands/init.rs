@@ -134,14 +134,22 @@ impl Init {
         let mut folders = stores.map(|path| start.join(path)).chain(url.is_none().then(|| start.into()));
         let made = folders.try_fold(Made::default(), |made, folder| made.and(&folder))?;
         let volume = NewVolume::begin(&self.volume, stack.clone())?;
-        stack.exposure().iter().for_each(|exposure| describe(exposure, &self.volume));
+        let exposed = stack.exposure();
+        exposed.iter().for_each(|exposure| describe(exposure, &self.volume));
+        for (name, path) in stack.folders().filter(|(name, _)| exposed.iter().all(|seen| seen.store != *name))
+        {
+            let store = called(name, start.join(path).components().collect::<PathBuf>().display());
+            note(format!(
+                "{store} will see only the stack, how many objects it holds, and when each is used"
+            ));
+        }
         for (name, url) in stack.urls() {
             note(format!(
                 "{} will see only how many objects it holds, and when each is used",
                 called(name, url)
             ));
         }
-        for folder in stack.folders().map(|(_, path)| start.join(path)).filter(|folder| is_sequential(folder))
+        for folder in exposed.iter().map(|seen| start.join(&seen.path)).filter(|folder| is_sequential(folder))
         {
             recommend_packed(&folder.components().collect::<PathBuf>());
         }
@@ -180,8 +188,11 @@ impl Init {
             && self.stack.is_none()
             && (self.transparent || self.cipher.deterministic)
         {
-            let message = "an object store encrypts by itself, so --cipher deterministic and --transparent do not apply";
-            return Err(Failure::usage(message, "leave them out, or put an encrypt ply on top with --stack"));
+            let message = format!(
+                "an object store, an erasure code and a split encrypt by themselves, so {} does not apply",
+                if self.transparent { "--transparent" } else { "--cipher deterministic" }
+            );
+            return Err(Failure::usage(message, "leave it out, or put an encrypt ply on top with --stack"));
         }
         Ok(stack)
     }

@@ -18,7 +18,7 @@ use crate::folders::{Made, resolve, resolve_partly};
 use crate::mount_point::{CLOSED, ClosedFolder};
 use crate::mounts;
 use crate::opening::{OpenArgs, Opening, mind_order, warn_of_stores};
-use crate::output::{note, parse_size};
+use crate::output::{note, parse_size, quoted, tell};
 use crate::threads::Threads;
 
 #[derive(clap::Args)]
@@ -105,14 +105,22 @@ impl Mount {
         let mut opening =
             self.lock(access).map_err(|failure| mind_order(failure, "mount", &self.volume, &dir))?;
         let states: Vec<_> = opening.claim.stores().iter().map(|store| store.health().state.name()).collect();
-        if !options.read_only
-            && states.contains(&"read-only")
-            && states.iter().all(|state| ["read-only", "missing"].contains(state))
-        {
-            note(format!(
-                "{} is on a read-only file system, so the mount is read-only",
-                self.volume.display()
-            ));
+        let is_stuck = states.contains(&"read-only")
+            && states.iter().all(|state| ["read-only", "missing"].contains(state));
+        if !options.read_only && (is_stuck || opening.volume.stack().needs_upgrade()) {
+            let volume = self.volume.display();
+            if is_stuck {
+                note(format!("{volume} is on a read-only file system, so the mount is read-only"));
+            } else {
+                tell(
+                    "warning",
+                    &format!("{volume} has the format of plyfs 0.1.0, so the mount is read-only"),
+                );
+                tell(
+                    "hint",
+                    &format!("to write to it, unmount it and run `plyfs upgrade {}`", quoted(&self.volume)),
+                );
+            }
             options.read_only = true;
             drop(opening);
             opening = self.lock(Access::Read)?;

@@ -140,10 +140,12 @@ impl MountReport {
         let access = if self.read_only { "read-only" } else { "read-write" };
         let degraded = if live.degraded { ", degraded" } else { "" };
         let mut lines = vec![format!("{head}: mounted {access}{degraded}, process {}", live.pid)];
-        lines.extend(
-            tree(&live.stack, |ply| &ply.over).into_iter().map(|(branch, ply)| branch + &describe(ply)),
-        );
-        let trees = live.stack.all().into_iter().filter_map(|ply| ply.store.as_ref()?.objects.as_ref());
+        let groups = live.stack.all().into_iter().filter(|ply| ply.objects.is_some());
+        let grouped: Vec<_> = groups.flat_map(PlyReport::all).map(|ply| &ply.name).collect();
+        let line =
+            |(branch, ply): (String, &PlyReport)| branch + &describe(ply, grouped.contains(&&ply.name));
+        lines.extend(tree(&live.stack, |ply| &ply.over).into_iter().map(line));
+        let trees = live.stack.all().into_iter().filter_map(PlyReport::tree);
         // The copies of a mirror have the same conflicts.
         lines.extend(trees.max_by_key(|tree| tree.conflict_count).into_iter().flat_map(conflicts));
         lines.extend(live.stack.shortfalls().iter().map(|shortfall| format!("degraded: {shortfall}")));
@@ -164,7 +166,8 @@ fn conflicts(tree: &ObjectsReport) -> Vec<String> {
     named.chain((more > 0).then(|| format!("conflict: and {more} more"))).collect()
 }
 
-fn describe(ply: &PlyReport) -> String {
+/// The figures of a group are given once, at its head.
+fn describe(ply: &PlyReport, is_grouped: bool) -> String {
     let mut facts = vec![ply.kind.clone()];
     facts.extend(ply.cipher.clone().filter(|_| ply.store.is_none()));
     facts.extend((ply.names == Some(false)).then(|| "plain names".into()));
@@ -172,23 +175,29 @@ fn describe(ply: &PlyReport) -> String {
     if let Some(store) = &ply.store {
         let room = format!("{} free of {}", size(store.available_bytes), size(store.total_bytes));
         facts.extend([store.path.clone(), store.health.clone()]);
-        facts.extend(ply.cipher.clone());
-        if let Some(objects) = &store.objects {
-            facts.push(format!("commit {}", objects.commit));
-            facts.push(format!("{} stored ({} live)", size(objects.stored_bytes), size(objects.live_bytes)));
-            facts
-                .extend((objects.unsent_bytes > 0).then(|| format!("{} unsent", size(objects.unsent_bytes))));
-            facts.extend(
-                (objects.spooled_bytes > 0).then(|| format!("{} in the spool", size(objects.spooled_bytes))),
-            );
+        if !is_grouped {
+            facts.extend(ply.cipher.clone());
             // Only a store that tells no room is a server.
-            let reached = objects.last_reached.filter(|_| store.total_bytes == 0);
-            facts.extend(reached.map(|time| format!("last reached {}", date(time.cast_signed()))));
+            facts.extend(store.objects.iter().flat_map(|objects| figures(objects, store.total_bytes == 0)));
         }
         facts.extend((store.total_bytes > 0).then_some(room));
     } else {
+        facts.extend(ply.objects.iter().flat_map(|objects| figures(objects, objects.has_spool)));
         facts.extend(ply.lag.as_ref().map(|lag| lag.condition.clone()));
     }
     facts.extend(ply.differences.map(|number| count(number, "difference", "differences")));
     format!("{}: {}", ply.name, facts.join(", "))
+}
+
+fn figures(objects: &ObjectsReport, is_remote: bool) -> Vec<String> {
+    let mut facts = vec![
+        format!("commit {}", objects.commit),
+        format!("{} stored ({} live)", size(objects.stored_bytes), size(objects.live_bytes)),
+    ];
+    facts.extend((objects.unsent_bytes > 0).then(|| format!("{} unsent", size(objects.unsent_bytes))));
+    facts
+        .extend((objects.spooled_bytes > 0).then(|| format!("{} in the spool", size(objects.spooled_bytes))));
+    let reached = objects.last_reached.filter(|_| is_remote);
+    facts.extend(reached.map(|time| format!("last reached {}", date(time.cast_signed()))));
+    facts
 }

@@ -147,7 +147,8 @@ impl Daemon {
         let is_due = |tree: TreeHealth| !tree.has_spool && (tree.unsent > 0 || tree.trouble.is_some());
         let (stores, lagging) = (self.shared.ply.stores(), self.shared.ply.lagging());
         let mut needed = stores.iter().filter(|store| !lagging.contains_key(store.name()));
-        let is_sending = needed.any(|store| store.health().tree.is_some_and(is_due));
+        let mut heads = self.shared.ply.tree_healths().into_values();
+        let is_sending = needed.any(|store| store.health().tree.is_some_and(is_due)) || heads.any(is_due);
         drop(stores);
         if self.shared.monitor.open_handles() == 0 && !is_sending {
             for place in self.places().iter().filter(|place| place.unmount(false).is_ok()) {

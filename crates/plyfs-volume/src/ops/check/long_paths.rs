@@ -19,7 +19,7 @@ const NAMED: usize = 10;
 pub struct LongPaths {
     /// The ply that makes names longer, if one does.
     keyring: Option<Arc<Keyring>>,
-    /// The length of the store's own name, with which a copy's paths start. `None` if no store is a folder.
+    /// The length of the store's own name, with which a copy's paths start. `None` if no store holds files.
     top: Option<usize>,
     names_all: bool,
     /// For each limit, how many files pass it and no longer one, and the first of them.
@@ -28,9 +28,9 @@ pub struct LongPaths {
 
 impl LongPaths {
     pub fn new(ply: &Assembly, names_all: bool) -> Self {
-        let stack = ply.stack();
+        let exposed = ply.stack().exposure();
         let folders =
-            ply.stores().into_iter().filter(|store| stack.folders().any(|(name, _)| name == store.name()));
+            ply.stores().into_iter().filter(|store| exposed.iter().any(|seen| seen.store == store.name()));
         let top = folders.map(|store| store.path().file_name().map_or(0, |name| name.len())).max();
         Self { keyring: ply.keyring().ok(), top, names_all, found: Mutex::default() }
     }

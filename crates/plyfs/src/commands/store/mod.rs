@@ -48,11 +48,11 @@ pub enum Store {
         /// The copy, by name, path or URL
         old: OsString,
     },
-    /// Bring one copy of a mirror up to date, and let go of it so that its disk can be unplugged
+    /// Bring a store of a mirror or an erasure code up to date, and let go of it so that its disk can be unplugged
     Eject {
         #[command(flatten)]
         on: Target,
-        /// The copy, by name, path or URL
+        /// The store, by name, path or URL
         store: OsString,
     },
     /// Record that a store is now found at another path; nothing is copied
@@ -222,6 +222,7 @@ impl Target {
     fn prefer(&self, store: &OsString) -> Result {
         let Opening { volume, claim, .. } =
             Opening::begin(&self.volume, &self.secret, Access::Write, Sharing::Alone, "settle it")?;
+        volume.stack().need_writable(volume.path())?;
         let name = volume.ply_called(store)?;
         let unlocked = unlock(&volume, &self.secret)?;
         match claim.prefer(&unlocked, &name)? {
