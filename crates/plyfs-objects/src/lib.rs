@@ -12,6 +12,7 @@ pub mod door;
 mod history;
 mod pack;
 mod ply;
+pub mod rekey;
 mod sizes;
 pub mod store;
 mod tree;

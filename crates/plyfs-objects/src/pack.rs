@@ -14,7 +14,7 @@ use crate::store::{Name, clip};
 use crate::tree::{Extent, Stage, Usage};
 use crate::vault::{Label, Vault, random_id};
 
-const FRAME: usize = 4096;
+pub const FRAME: usize = 4096;
 const BODY: usize = FRAME - TAG_LEN;
 /// The most that is compressed as one, and so the most that a small read has to decompress.
 pub const PIECE: usize = 64 << 10;

@@ -16,7 +16,7 @@ use crate::store::{Area, Name, Put, Reach, Role, Roles, Room, Store, WHOLE};
 
 /// That of a tree's objects. Notes are still of version 1.
 pub(crate) const VERSION: u8 = 2;
-const STAMP_LEN: usize = 16;
+pub(crate) const STAMP_LEN: usize = 16;
 /// The stamp, the version, the length and the tag.
 const OVERHEAD: usize = STAMP_LEN + 1 + 4 + TAG_LEN;
 
@@ -167,7 +167,7 @@ impl Vault {
         Name(self.keys.name(&label.to_bytes()), area)
     }
 
-    fn label(&self, name: &Name) -> Option<Label> {
+    pub(crate) fn label(&self, name: &Name) -> Option<Label> {
         Label::of_tree(self.keys.label(&name.0)?, name.1)
     }
 

@@ -11,6 +11,7 @@ use plyfs_plies::health::{Condition, MemberHealth, Progress};
 use plyfs_plies::trace::Figures;
 
 use crate::grouping::Tree;
+use crate::ops::hand_in::HandIn;
 use crate::site::{OwnTower, Site};
 use crate::trees::OpenTree;
 use crate::watchdog::{self, GLANCE, PATIENCE};
@@ -35,6 +36,7 @@ pub struct Assembly {
 
 impl Assembly {
     pub(crate) fn open(site: Arc<Site>, keys: Vec<Key>, all_keys: Vec<Fingerprint>) -> Result<Arc<Self>> {
+        let hand_in = HandIn::begin(&site, &keys)?;
         let tower = site.tower(keys, all_keys.clone());
         let (top, stack) = (tower.open(), site.stack());
         for tree in stack.trees().into_iter().rev() {
@@ -57,7 +59,7 @@ impl Assembly {
             site.tend()
         }
         assembly.sync_clients = sync_clients::of_copies(site, |name| !lagging.contains_key(name));
-        Ok(Arc::new(assembly))
+        hand_in.finish(&assembly).map(|()| Arc::new(assembly))
     }
 
     /// The sync client that manages the folder of the store `name`, if that is a copy of a mirror.

@@ -5,6 +5,7 @@
 use plyfs_crypto::{Fingerprint, Key, Wrapped};
 use toml::Table;
 
+use crate::document::VolumeId;
 use crate::fields::{Fields, hex, table};
 use crate::{Error, Result, Unlocked, Volume};
 
@@ -23,6 +24,19 @@ pub struct Link {
 }
 
 impl Link {
+    pub(crate) fn new(id: &VolumeId, from: &Key, to: &Key) -> Self {
+        Self { from: from.fingerprint(), to: to.fingerprint(), wrapped: from.wrap(WRAP, id, to) }
+    }
+
+    /// The key that it leads to, if `key` opens it.
+    pub(crate) fn open(&self, id: &VolumeId, key: &Key) -> Option<Key> {
+        key.unwrap(WRAP, id, &self.wrapped).filter(|opened| opened.fingerprint() == self.to)
+    }
+
+    pub(crate) fn table(&self) -> Table {
+        table([("from", hex(&self.from.0)), ("to", hex(&self.to.0)), ("wrapped", hex(&self.wrapped))])
+    }
+
     pub(crate) fn read(table: &Table) -> Option<Self> {
         let fields = Fields::root(table);
         let fingerprint = |name| fields.bytes(name).ok().map(Fingerprint);
@@ -50,8 +64,8 @@ impl Unlocked<'_> {
         let (mut seen, mut next) = (vec![self.fingerprint()], 0);
         while let Some(&from) = seen.get(next) {
             for link in links.extract_if(.., |link| link.from == from) {
-                let key = keys[next].unwrap(WRAP, &versions.main.id, &link.wrapped);
-                let counts = |key: &Key| key.fingerprint() == link.to && versions.stack_key(key).is_ok();
+                let key = link.open(&versions.main.id, &keys[next]);
+                let counts = |key: &Key| versions.stack_key(key).is_ok();
                 if let Some(key) = key.filter(|key| !seen.contains(&link.to) && counts(key)) {
                     seen.push(link.to);
                     keys.push(key);
@@ -73,7 +87,7 @@ impl Unlocked<'_> {
             let message = format!("the key {to} already opens {from}, so the chain would be a circle");
             return refuse(&message, "remove that link first; `plyfs chain list` shows them all");
         }
-        let link = Link { from, to, wrapped: self.key.wrap(WRAP, &self.versions.main.id, &other.key) };
+        let link = Link::new(&self.versions.main.id, &self.key, &other.key);
         if self.versions.main.chain.iter().any(|table| Link::read(table) == Some(link)) {
             return Ok(false);
         }
@@ -83,8 +97,7 @@ impl Unlocked<'_> {
                 let message = format!("a volume has at most {MAX_LINKS} links");
                 return Err(Error::refused(message, "remove one that you no longer need"));
             }
-            let fields = [("from", hex(&from.0)), ("to", hex(&to.0)), ("wrapped", hex(&link.wrapped))];
-            document.chain.push(table(fields));
+            document.chain.push(link.table());
             Ok(())
         })?;
         Ok(true)

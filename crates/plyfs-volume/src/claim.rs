@@ -17,6 +17,7 @@ use rustix::io::Errno;
 
 use crate::document::{Document, VolumeId};
 use crate::home::Home;
+use crate::ops::rewrite::Role;
 use crate::paths::real;
 use crate::places::Places;
 use crate::site::Site;
@@ -38,7 +39,8 @@ pub enum Sharing {
 pub(crate) struct Locks {
     pub(crate) places: Arc<Places>,
     pub(crate) access: Access,
-    operation: FlockOperation,
+    /// `None` if another claim of this process has the locks.
+    operation: Option<FlockOperation>,
     held: Mutex<BTreeMap<(u64, u64), Weak<Home>>>,
     /// By path or URL. Of two paths that lead to one folder, one has none.
     writing: Mutex<BTreeMap<PathBuf, Option<WriterLock>>>,
@@ -59,9 +61,11 @@ impl Locks {
         if let Some(locked) = held.get(&identity).and_then(Weak::upgrade) {
             return Ok(locked);
         }
-        fs::flock(&locked.folder, self.operation).map_err(|errno| match errno {
-            Errno::WOULDBLOCK => in_use(identity, &folder.path),
-            _ => failed(errno),
+        self.operation.map_or(Ok(()), |operation| fs::flock(&locked.folder, operation)).map_err(|errno| {
+            match errno {
+                Errno::WOULDBLOCK => in_use(identity, &folder.path),
+                _ => failed(errno),
+            }
         })?;
         held.insert(identity, Arc::downgrade(&locked));
         Ok(locked)
@@ -70,7 +74,7 @@ impl Locks {
     /// Locks the stores that hold objects for a writer: the URLs if a key has vouched for the stack, and the folders
     /// with the volume's own in any case, so that a mount is found before a secret is asked for.
     pub(crate) fn take_objects(&self, id: &VolumeId, stack: &Stack) -> Result<()> {
-        if self.access == Access::Read {
+        if self.access == Access::Read || self.operation.is_none() {
             return Ok(());
         }
         // Whoever can read the id in one of the folders could see a `flock` too.
@@ -125,6 +129,7 @@ pub struct Claim {
     pub(crate) accepts_stale: bool,
     pub(crate) mountpoint: Option<PathBuf>,
     pub(crate) trees: Arc<Trees>,
+    pub(crate) role: Option<Role>,
 }
 
 impl Claim {
@@ -142,7 +147,8 @@ impl Claim {
             _ => FlockOperation::NonBlockingLockExclusive,
         };
         let (held, writing) = Default::default();
-        let locks = Arc::new(Locks { places: places.clone(), access, operation, held, writing });
+        let locks =
+            Arc::new(Locks { places: places.clone(), access, operation: Some(operation), held, writing });
         if access == Access::Write {
             places.refuse_copy(document)?;
             locks.take_objects(&document.id, &document.stack)?;
@@ -169,7 +175,23 @@ impl Claim {
             accepts_stale: false,
             mountpoint: None,
             trees: Arc::default(),
+            role: None,
         })
+    }
+
+    /// A claim for one side of a rewrite, which takes no locks. This one must outlive it.
+    pub(crate) fn lend(&self, places: &Arc<Places>, role: Option<Role>) -> Self {
+        let ((held, writing), access) = (Default::default(), self.locks.access);
+        Self {
+            locks: Arc::new(Locks { places: places.clone(), access, operation: None, held, writing }),
+            held: Vec::new(),
+            stores: Vec::new(),
+            stats: false,
+            accepts_stale: self.accepts_stale,
+            mountpoint: None,
+            trees: Arc::default(),
+            role,
+        }
     }
 
     pub(crate) fn and(mut self, folder: &Home) -> Result<Self> {

@@ -9,12 +9,16 @@ use toml::{Table, Value};
 
 use crate::chain::MAX_LINKS;
 use crate::fields::{Fault, Fields, encode, hex, parse_table, table, without_bom};
+use crate::former;
 use crate::keys::KeyEntry;
+use crate::ops::rewrite::note;
 use crate::slot::{Slot, SlotKind};
 
 use crate::{Error, ErrorKind, Result, Stack};
 
 pub(crate) const FORMAT: u32 = 1;
+/// That of a file with the note of a rewrite, which keeps plyfs 0.1.0 from a volume that is half moved.
+const FORMAT_IN_REWRITE: u32 = 2;
 pub(crate) const MAX_SIZE: usize = 1 << 20;
 pub(crate) const MAX_KEYS: usize = 256;
 pub(crate) const MAX_SLOTS: usize = 64;
@@ -41,7 +45,7 @@ pub(crate) struct Document {
     pub(crate) chain: Vec<Table>,
     /// Why a slot cannot be used, if one cannot.
     pub(crate) slot_damage: Option<Error>,
-    /// What a later version added at the top level.
+    /// The other fields at the top level: those of a rewrite, and what a later version added.
     unknown: Table,
 }
 
@@ -88,8 +92,10 @@ impl Document {
     }
 
     fn read(fields: &Fields<'_>) -> Result<Self, Fault> {
-        fields
-            .get("format", "1", |format| format.as_integer().filter(|&format| format == i64::from(FORMAT)))?;
+        let newest = i64::from(newest_format(fields.table.contains_key(note::FIELD)));
+        fields.get("format", "1", |format| {
+            format.as_integer().filter(|format| (1..=newest).contains(format))
+        })?;
         let mut unknown = fields.table.clone();
         unknown.retain(|key, _| {
             !["format", "id", "revision", "deniable", "seal", "stack", "key", "slot", "chain"].contains(&key)
@@ -115,6 +121,16 @@ impl Document {
             );
         }
         Ok(document)
+    }
+
+    pub(crate) fn extra(&self, field: &str) -> Option<&Value> {
+        self.unknown.get(field)
+    }
+
+    pub(crate) fn with_extra(mut self, field: &str, value: Option<Value>) -> Self {
+        self.unknown.remove(field);
+        self.unknown.extend(value.map(|value| (field.to_owned(), value)));
+        self
     }
 
     pub(crate) fn has_key(&self, key: Fingerprint) -> bool {
@@ -213,14 +229,18 @@ impl Document {
 
     /// With no slots, a spare never keeps an old passphrase alive.
     pub(crate) fn spare_text(&self) -> String {
-        let (head, stack, mut keys) = (self.head(), self.stack.text(), table([self.key_list()]));
+        let (mut head, stack, mut keys) = (self.head(), self.stack.text(), table([self.key_list()]));
+        head.extend(
+            [note::FIELD, former::FIELD].iter().filter_map(|&it| Some((it.into(), self.extra(it)?.clone()))),
+        );
         keys.extend(self.chain_list());
         format!("# The volume file without its slots, for `plyfs recover`.\n{head}{stack}\n{keys}")
     }
 
     fn head(&self) -> Table {
+        let format = newest_format(self.extra(note::FIELD).is_some());
         let mut head =
-            table([("format", FORMAT.into()), ("id", hex(&self.id)), ("revision", self.revision.into())]);
+            table([("format", format.into()), ("id", hex(&self.id)), ("revision", self.revision.into())]);
         head.extend(self.stack.deniable.map(|deniable| ("deniable".to_owned(), deniable.into())));
         head
     }
@@ -238,6 +258,10 @@ impl Document {
     }
 }
 
+fn newest_format(has_note: bool) -> u32 {
+    if has_note { FORMAT_IN_REWRITE } else { FORMAT }
+}
+
 fn list<'a>(tables: impl Iterator<Item = &'a Table>) -> Value {
     Value::Array(tables.cloned().map(Value::Table).collect())
 }
@@ -248,7 +272,9 @@ pub(crate) fn refuse_newer(bytes: &[u8], path: &Path) -> Result<()> {
     let table = DeTable::parse_recoverable(&text).0.into_inner();
     let format = table.get("format").and_then(|format| format.get_ref().as_integer());
     match format.and_then(|format| u64::from_str_radix(format.as_str(), format.radix()).ok()) {
-        Some(format) if format > u64::from(FORMAT) => Err(Error::too_new(path, format)),
+        Some(format) if format > u64::from(newest_format(table.get(note::FIELD).is_some())) => {
+            Err(Error::too_new(path, format))
+        }
         _ => Ok(()),
     }
 }

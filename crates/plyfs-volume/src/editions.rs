@@ -56,6 +56,11 @@ impl Editions {
         Self(found)
     }
 
+    /// With no look at the stores.
+    pub(crate) fn only(versions: Versions) -> Self {
+        Self(vec![(versions, true)])
+    }
+
     /// `document` stands in if there is no copy at all. Says whether it does.
     pub(crate) fn fall_back_on(&mut self, document: Document) -> bool {
         let none = self.0.is_empty();

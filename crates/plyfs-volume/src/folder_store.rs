@@ -4,26 +4,39 @@ use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use plyfs_core::{Access, Errno, Ply};
 use plyfs_plies::folder;
 use rustix::fs::CWD;
 
+use crate::document::Document;
 use crate::home::{Home, open_folder};
+use crate::ops::rewrite::{Role, note};
 use crate::site::Site;
 use crate::{Error, Result, copies};
+
+/// How often a folder that is being changed looks at its volume file.
+const LOOK: Duration = Duration::from_secs(2);
 
 pub(crate) struct FolderStore {
     site: Arc<Site>,
     name: String,
     locked: Mutex<Arc<Home>>,
+    /// When the volume file was last looked at, and whether it then said that this stack is given up.
+    looked: Mutex<(Instant, bool)>,
 }
 
 impl FolderStore {
     pub(crate) fn lock(site: &Arc<Site>, name: &str, path: &Path) -> Result<Arc<Self>> {
         let locked = Mutex::new(site.locks.take(&site.find(name, path)?)?);
-        Ok(Arc::new(Self { site: site.clone(), name: name.into(), locked }))
+        Ok(Arc::new(Self {
+            site: site.clone(),
+            name: name.into(),
+            locked,
+            looked: Mutex::new((Instant::now(), false)),
+        }))
     }
 
     pub(crate) fn folder(&self) -> Arc<Home> {
@@ -33,8 +46,12 @@ impl FolderStore {
     /// Opens it by descriptor, so that it is the folder that was checked and locked.
     pub(crate) fn ply(self: &Arc<Self>, access: Access) -> Result<Arc<dyn Ply>> {
         let (home, volume) = (self.folder(), Arc::downgrade(self) as Weak<dyn folder::Volume>);
+        let is_staged = self.site.role == Some(Role::New);
         home.try_call(move |home| {
-            folder::open_store(format!("/proc/self/fd/{}", home.folder.as_raw_fd()).as_ref(), access, volume)
+            let staging = is_staged.then(|| home.staging()).transpose();
+            let staging = staging.map_err(|errno| Error::system("open", &home.path, errno))?;
+            let top = staging.as_ref().unwrap_or(&home.folder);
+            folder::open_store(format!("/proc/self/fd/{}", top.as_raw_fd()).as_ref(), access, volume)
                 .map_err(|error| Error::system("open", &home.path, error))
         })
     }
@@ -43,6 +60,20 @@ impl FolderStore {
 impl folder::Volume for FolderStore {
     fn is_copy_of_file(&self, name: &OsStr) -> bool {
         copies::is_version_of(&self.site.document(), &self.folder(), name)
+    }
+
+    fn is_retired(&self) -> bool {
+        let mut looked = self.looked.lock();
+        if !looked.1 && looked.0.elapsed() > LOOK {
+            let (own, file) = (self.site.document(), self.folder().document().ok().flatten());
+            let is_rewritten = |file: Document| file.had_id(&own.id) || file.extra(note::FIELD).is_some();
+            let is_part_of_it = self.site.role.is_some() || own.extra(note::FIELD).is_some();
+            *looked = (Instant::now(), !is_part_of_it && file.is_some_and(is_rewritten));
+            if looked.1 {
+                log::warn!("the volume has a new key or format, so this mount is read-only; mount it again");
+            }
+        }
+        looked.1
     }
 
     fn find_store(&self, is_wanted: &dyn Fn(&OwnedFd) -> bool) -> plyfs_core::Result<OwnedFd> {

@@ -172,6 +172,12 @@ impl Stack {
         self.trees().into_iter().rfind(|tree| self.is_alone(*tree))
     }
 
+    /// The tree that is the whole stack, unless there is an encrypt ply.
+    pub(crate) fn bare_tree(&self) -> Option<Tree<'_>> {
+        let encrypts = |layer: &&Layer| matches!(layer.kind, LayerKind::Encrypt { .. });
+        self.lone_tree().filter(|_| !self.top().all().iter().any(encrypts))
+    }
+
     /// Whether the whole stack is one objects ply, but for traces and encrypt plies on top. Several devices and
     /// readers may then use the volume at once.
     pub fn is_one_tree(&self) -> bool {

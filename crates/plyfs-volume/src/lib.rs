@@ -21,6 +21,7 @@ mod exposure;
 mod fields;
 mod files;
 mod folder_store;
+mod former;
 mod grant;
 mod grouping;
 mod heads;

@@ -25,7 +25,7 @@ pub struct OfflinePath {
 
 impl Assembly {
     fn spools(&self) -> Vec<Arc<Spool>> {
-        self.site.trees.some(|_| true).iter().filter_map(|open| open.local.spool.clone()).collect()
+        self.site.trees.some(|_| true).iter().filter_map(|open| open.local.any_spool()).collect()
     }
 
     /// Whether it takes writes while its store is away.

@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use plyfs_crypto::Key;
 use plyfs_objects::store::Url;
 use plyfs_plies::folder::VOLUME_FILE;
 use rustix::fs::CWD;
@@ -60,7 +61,9 @@ impl Places {
     }
 
     pub(crate) fn new(home: Home, document: &Document) -> Self {
-        let Some(mark) = Mark::read(&home).filter(|mark| mark.id == document.id) else {
+        // Near the end of a rekey, a store has its new volume file before its new mark.
+        let Some(mark) = Mark::read(&home).filter(|mark| mark.id == document.id || document.had_id(&mark.id))
+        else {
             return Self::at_origin(home);
         };
         // A store inside the origin shows where that is now, even if both were moved.
@@ -74,6 +77,25 @@ impl Places {
             own: Some(mark.name),
             ..Self::at_origin(home)
         }
+    }
+
+    /// The same places, for a volume with that stack key.
+    pub(crate) fn under(&self, stack_key: &Key, stack: &Stack) -> Result<Self> {
+        let home = self.home.as_ref().map(Home::reopen).transpose();
+        let (remotes, ejected, is_watched): (Remotes, _, _) = Default::default();
+        remotes.stack_key.get_or_init(|| stack_key.clone());
+        let places = Self {
+            home: home.map_err(|errno| Error::system("open", &self.name, errno))?,
+            url: self.url.clone(),
+            name: self.name.clone(),
+            origin: self.origin.clone(),
+            own: self.own.clone(),
+            remotes,
+            ejected,
+            is_watched,
+        };
+        places.watch(stack);
+        Ok(places)
     }
 
     /// From now on, gives up a folder that hangs, if `stack` has other stores. A lone store is waited for.

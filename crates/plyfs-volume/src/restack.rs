@@ -212,6 +212,24 @@ impl Stack {
         checked(&plies)
     }
 
+    /// With a new name, and so a new key, for the tree that starts at `head`. A lone store gets a mirror to bear it.
+    pub(crate) fn with_fresh_tree(&self, head: &str) -> Result<Self> {
+        let (mut plies, name) = (self.table.clone(), self.fresh_name("tree"));
+        if self.layer(head)?.tree.is_some() {
+            plies[head]["tree"] = name.into();
+        } else {
+            self.repoint(&mut plies, head, &name);
+            let mut mirror = table([
+                ("kind", "mirror".into()),
+                ("over", vec![head].into()),
+                ("tree", name.as_str().into()),
+            ]);
+            mirror.extend(self.table[head].get("cipher").map(|cipher| ("cipher".into(), cipher.clone())));
+            plies.insert(name, mirror.into());
+        }
+        checked(&plies)
+    }
+
     /// Puts the parent of `old` over `new` instead.
     fn repoint(&self, plies: &mut Table, old: &str, new: &str) {
         if let Some(&(parent, index)) = self.above(old).first() {

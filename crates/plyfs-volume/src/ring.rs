@@ -82,6 +82,7 @@ impl Claim {
             return Err(needs_key(&url.unwrap_or_else(|| volume.path().display().to_string())));
         }
         self.is_on(volume)?;
+        volume.refuse_unfinished(&volume.versions().main)?;
         self.need_writable(volume.stack())?;
         let site = Site::new(&self, &volume.versions().main, None)?;
         Assembly::open(site, Vec::new(), volume.versions().fingerprints())

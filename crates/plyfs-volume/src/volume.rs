@@ -165,6 +165,14 @@ impl Volume {
 
     /// Gets the key from a passphrase, a recovery key or an identity, and checks the stack's MAC with it.
     pub fn unlock(&self, secret: &Secret) -> Result<Unlocked<'_>> {
+        match self.unlock_newest(secret) {
+            Ok(unlocked) => self.refuse_unfinished(&unlocked.versions.main).map(|()| unlocked),
+            // The secret may be that of the other side.
+            Err(error) => self.refuse_unfinished(&self.versions().main).and(Err(error)),
+        }
+    }
+
+    fn unlock_newest(&self, secret: &Secret) -> Result<Unlocked<'_>> {
         let unlocked = self.unlock_as_read(secret)?;
         let (known, stack_key) = (&unlocked.versions.main, unlocked.versions.stack_key(&unlocked.key));
         let Ok(stack_key) = stack_key.or_else(|_| known.stack_key(&unlocked.key)) else {
@@ -188,7 +196,7 @@ impl Volume {
         })
     }
 
-    fn unlock_as_read(&self, secret: &Secret) -> Result<Unlocked<'_>> {
+    pub(crate) fn unlock_as_read(&self, secret: &Secret) -> Result<Unlocked<'_>> {
         // The pointer has given the key already, which saves stretching the passphrase again.
         if let Some(Entry { key, slots, .. }) =
             self.entry.lock().take().filter(|entry| entry.secret == *secret)

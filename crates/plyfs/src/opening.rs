@@ -30,6 +30,12 @@ pub struct OpenArgs {
     secret: SecretArgs,
 }
 
+impl OpenArgs {
+    pub fn accepts_stale(&self) -> bool {
+        self.degraded
+    }
+}
+
 impl Deref for OpenArgs {
     type Target = SecretArgs;
 

@@ -112,6 +112,11 @@ impl SecretArgs {
         Ok(self.held.lock().insert(secret).clone())
     }
 
+    /// Has the next [`read`](Self::read) give this one.
+    pub fn hold(&self, secret: Secret) {
+        *self.held.lock() = Some(secret);
+    }
+
     pub fn identity(&self) -> Result<Option<Identity>> {
         let Some(path) = &self.identity else { return Ok(None) };
         let identity = identity(path, &self.source())?;
@@ -140,6 +145,16 @@ impl NewSecretArgs {
     pub fn choose(&self) -> Result<Secret> {
         self.source().choose()
     }
+
+    /// One that has been chosen before.
+    pub fn read(&self, prompt: &str) -> Result<Secret> {
+        self.source().read(prompt)
+    }
+
+    /// Whether it can be had without asking.
+    pub fn is_given(&self) -> bool {
+        self.new_passphrase_file.is_some() || self.new_passphrase_command.is_some()
+    }
 }
 
 impl OtherSecretArgs {
@@ -153,10 +168,19 @@ impl OtherSecretArgs {
 }
 
 impl FromSecretArgs {
+    fn source(&self) -> Source<'_> {
+        let (file, command) = (self.from_passphrase_file.as_deref(), self.from_passphrase_command.as_deref());
+        Source { file, command, flag: "--from-" }
+    }
+
+    /// The passphrase or the recovery key of another plyfs volume.
+    pub fn secret(&self, prompt: &str) -> Result<Secret> {
+        self.source().read(prompt)
+    }
+
     /// Another program's passphrase: the bytes of the line, with nothing cleaned.
     pub fn read(&self, prompt: &str) -> Result<Zeroizing<Vec<u8>>> {
-        let (file, command) = (self.from_passphrase_file.as_deref(), self.from_passphrase_command.as_deref());
-        let source = Source { file, command, flag: "--from-" };
+        let source = self.source();
         let (origin, mut line) = source.line(prompt)?;
         line.pop_if(|last| *last == b'\n');
         if line.is_empty() {

@@ -23,6 +23,7 @@ pub(crate) use self::directory::Directory;
 use self::recent::Recent;
 use self::spares::Spares;
 use self::stored::Scope;
+pub use self::stored::conflict_name;
 use crate::ring::Keys;
 use crate::{Access, Cover, Node, NodeTable, Ply, Result, Ring, tree};
 

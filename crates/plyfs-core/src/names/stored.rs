@@ -168,7 +168,8 @@ pub(super) fn number(entry: &OsStr) -> u32 {
 }
 
 /// `name (conflict N).ext`, with the name cut short if need be.
-pub(super) fn conflict_name(name: &[u8], number: u32) -> OsString {
+#[doc(hidden)]
+pub fn conflict_name(name: &[u8], number: u32) -> OsString {
     let dot = name.iter().rposition(|&byte| byte == b'.').filter(|&dot| dot > 0 && name.len() - dot <= 16);
     let (stem, extension) = name.split_at(dot.unwrap_or(name.len()));
     let mark = format!(" (conflict {number})");

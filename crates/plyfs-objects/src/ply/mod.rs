@@ -44,7 +44,7 @@ use self::cache::Cache;
 use self::commit::Ledger;
 use self::follow::Watch;
 use self::full::Asker;
-pub(crate) use self::full::RESERVE;
+pub(crate) use self::full::{RESERVE, put_reserve};
 use self::node::{Held, ObjectNode, Tie};
 use self::outbox::Outbox;
 use self::resync::Resyncs;

@@ -47,6 +47,9 @@ impl Folder {
     /// Runs `call`, which changes the store. It counts when it has ended, since a settling before then may miss it.
     pub(super) fn change<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check_writable()?;
+        if self.volume().is_some_and(|volume| volume.is_retired()) {
+            return Err(Errno::ROFS.into());
+        }
         let generation = self.connection.generation();
         let done = call();
         // A failure may leave a part to be synced, but not in a file system that has died.

@@ -51,6 +51,9 @@ pub trait Volume: Send + Sync {
     /// Whether the file `name` in the top of the store, which is some `plyfs*.toml`, is a copy of the volume file.
     fn is_copy_of_file(&self, name: &OsStr) -> bool;
 
+    /// Whether another device has begun to encrypt the volume anew, so that nothing may be changed. It is asked often.
+    fn is_retired(&self) -> bool;
+
     /// Finds the store by its path, after its file system has died. It must fail if anything else is there, or if
     /// what is there is not wanted.
     fn find_store(&self, is_wanted: &dyn Fn(&OwnedFd) -> bool) -> Result<OwnedFd>;

@@ -61,7 +61,7 @@ pub(crate) struct Notes {
 
 impl Notes {
     pub(crate) fn new(ply: &str, url: &Url, store: &Arc<dyn Store>, key: &Key, listings: &Listings) -> Self {
-        let (key, hash) = (key.subkey(KEY), Sha256::digest(ply));
+        let (key, hash) = (Self::key(key), Sha256::digest(ply));
         let number = u64::from_be_bytes(std::array::from_fn(|index| hash[index]));
         Self {
             flat: Vault::new(store.clone(), &key),
@@ -70,6 +70,11 @@ impl Notes {
             listings: listings.clone(),
             listed_as: (url.to_string(), ply.into()),
         }
+    }
+
+    /// That of the records of all of a volume's plies.
+    pub(crate) fn key(stack_key: &Key) -> Key {
+        stack_key.subkey(KEY)
     }
 
     fn vault(&self, area: Area) -> &Vault {

@@ -26,6 +26,7 @@ use crate::folder_store::FolderStore;
 use crate::grouping::Tree;
 use crate::home::Home;
 use crate::mark::Mark;
+use crate::ops::rewrite::Role;
 use crate::places::Places;
 use crate::plan::plan;
 use crate::remotes::Purpose;
@@ -56,6 +57,8 @@ pub(crate) struct Site {
     /// A deniable volume has none.
     memory: Option<Arc<dyn Memory>>,
     pub(crate) accepts_stale: bool,
+    /// Which stack of a rewrite it is. The rewrite then sees to the volume file, and this device keeps nothing of it.
+    pub(crate) role: Option<Role>,
     /// A new store that must not become current, since not every volume file names it yet.
     joining: Mutex<Option<String>>,
     joined: Condvar,
@@ -71,7 +74,8 @@ impl Site {
         *places.remotes.folders.lock() = Some(folders.clone());
         let memory = || Arc::new(MirrorMemory::new(&document.id, folders)) as _;
         let site = Self {
-            memory: (!document.is_deniable(places)).then(memory),
+            memory: (!document.is_deniable(places) && claim.role.is_none()).then(memory),
+            role: claim.role,
             accepts_stale: claim.accepts_stale,
             _home: claim.locks.take_home(&document.stack)?,
             locks: claim.locks.clone(),
@@ -166,6 +170,7 @@ impl Site {
         (ground.keys, ground.all_keys) = (keys, all_keys);
         (ground.access, ground.stats) = (self.locks.access, self.stats);
         (ground.memory, ground.accepts_stale) = (self.memory.clone(), self.accepts_stale);
+        ground.is_draining = self.role == Some(Role::Old);
         ground.stack_key = self.stack_key.clone();
         OwnTower { tower: Tower::new(self.plan(self.stack().top()), ground), trees: self.trees.clone() }
     }
@@ -194,6 +199,11 @@ impl Site {
     pub(crate) fn recognise(&self, name: &str, path: &Path, folder: Home) -> Result<Home> {
         let (places, document) = (self.places(), self.document());
         folder.refuse_newer()?;
+        if self.role == Some(Role::New) {
+            // It has yet to get its mark. The rewrite has made this after looking at the old one.
+            let staging = folder.staging().map_err(|errno| Error::system("write in", &folder.path, errno));
+            return staging.map(|_| folder);
+        }
         // With no key, any one store may have made the stack up. It gets no say over a folder that knows another.
         let agrees = |copy: &Document| copy.id == document.id && copy.stack.table == document.stack.table;
         let is_disputed = self.stack_key.get().is_none() && !folder.has_copy(agrees);
@@ -311,7 +321,8 @@ impl Site {
     pub(crate) fn tend(&self) {
         self.standing.store(true, Ordering::Release);
         let (places, document) = (self.places(), self.document());
-        let Some(stack_key) = self.stack_key.get().filter(|_| self.locks.access != Access::Read) else {
+        let tends = self.locks.access != Access::Read && self.role.is_none();
+        let Some(stack_key) = self.stack_key.get().filter(|_| tends) else {
             return;
         };
         if !places.is_all(&document.stack) {

@@ -29,7 +29,11 @@ impl tower::Tree for PlannedTree {
             return Err(plyfs_core::Error::new(Errno::NODEV, absentees));
         }
         let layout = site.stack().layout(tree, site.is_deniable());
-        Objects::create(group.clone(), &key.map_err(as_text)?, layout)?;
+        match Objects::create(group.clone(), &key.map_err(as_text)?, layout) {
+            // A rewrite that was interrupted has made it.
+            Err(error) if error.is(Errno::EXIST) && site.role.is_some() => {}
+            made => made?,
+        }
         group.flush();
         tree.members().iter().try_for_each(|member| site.settle_member(&member.name))
     }

@@ -1,6 +1,6 @@
 //! The layers that this device puts between one tree and its store, which is a group.
 //!
-//! From the top: the cache of packs, the spool, the kept history, the store. So the kept history is what the store has,
+//! From the top: the cache of packs, the spool, the kept history, the fence, the store. So the kept history is what the store has,
 //! and the spool adds what it has yet to take.
 
 use std::fs::File;
@@ -11,7 +11,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use plyfs_core::Access;
 use plyfs_crypto::Key;
-use plyfs_objects::store::{Await, Backlog, Cached, Kept, Roles, Serving, Spool, Writing};
+use plyfs_objects::store::group::Group;
+use plyfs_objects::store::{Await, Backlog, Cached, Fence, Kept, Roles, Serving, Spool, Writing};
 use plyfs_objects::{Device, Head, Objects, Options, Store, Vault};
 
 use super::chore::Chore;
@@ -33,6 +34,7 @@ pub(crate) struct Local {
     /// What the tree is opened on.
     pub(crate) store: Arc<dyn Store>,
     pub(crate) spool: Option<Arc<Spool>>,
+    fence: Option<Fence>,
     pub(crate) marks: Option<Arc<Marks>>,
     cache: Option<Arc<Cached<Arc<dyn Store>>>>,
     device: Device,
@@ -90,7 +92,7 @@ impl Memory {
 fn shelf_for(site: &Site, tree: Tree<'_>, key: &Key) -> Option<Shelf> {
     let (places, document) = (site.places(), site.document());
     // It has no revision while it is being made, and a device that only makes a volume is none of its writers.
-    if document.revision == 0 {
+    if document.revision == 0 || site.role.is_some() {
         return None;
     }
     let shelf = Shelf::of(&places.remotes.folders(), key.fingerprint());
@@ -147,7 +149,7 @@ impl Local {
     pub(crate) fn new(
         site: &Site,
         tree: Tree<'_>,
-        (group, key): (Arc<dyn Store>, &Key),
+        (group, key): (Arc<Group>, &Key),
         (options, named): (&ObjectOptions, Option<&Heads>),
         is_alone: bool,
     ) -> plyfs_core::Result<Self> {
@@ -157,7 +159,11 @@ impl Local {
         let works_offline = is_alone && is_remote;
         let roles: Arc<dyn Roles> = Arc::new(Vault::new(group.clone(), key));
         let reached = shelf.as_ref().and_then(|shelf| shelf.number(REACHED));
-        let contact = Arc::new(Contact::new(group, reached));
+        let refuge =
+            shelf.as_ref().map(Shelf::spool).filter(|it| is_alone && !is_remote && !Spool::has_backlog(it));
+        let fence = site.role.is_none().then(|| Fence::new(group.clone(), key, refuge));
+        let fenced = fence.clone().map_or(group as Arc<dyn Store>, |fence| Arc::new(fence));
+        let contact = Arc::new(Contact::new(fenced, reached));
         let (mut store, mut kept, mut spool): (Arc<dyn Store>, _, _) = (contact.clone(), None, None);
         if let Some(shelf) = shelf.as_ref().filter(|_| works_offline) {
             let serving = if options.checks { Serving::Never } else { Serving::First };
@@ -192,7 +198,7 @@ impl Local {
         let seen = Seen::new(key.fingerprint(), own, named.cloned());
         let (shown, is_started, chore) = Default::default();
         let memory = Arc::new(Memory { seen, shown, is_started, spool: spool.clone(), kept, contact, shelf });
-        Ok(Self { store, spool, marks, cache, device, is_alone: is_alone.into(), memory, chore, hold })
+        Ok(Self { store, spool, fence, marks, cache, device, is_alone: is_alone.into(), memory, chore, hold })
     }
 
     pub(crate) fn remembered(&self) -> Result<Vec<Head>> {
@@ -278,8 +284,13 @@ impl Local {
         self.memory.seen.save()
     }
 
+    /// Its spool, or the one that has taken its place when the volume's key was given up.
+    pub(crate) fn any_spool(&self) -> Option<Arc<Spool>> {
+        self.spool.clone().or_else(|| self.fence.as_ref()?.spool())
+    }
+
     pub(crate) fn backlog(&self) -> Backlog {
-        self.spool.as_ref().map(|spool| spool.backlog()).unwrap_or_default()
+        self.any_spool().map(|spool| spool.backlog()).unwrap_or_default()
     }
 
     /// Why the store is away, if that is known.
@@ -301,7 +312,7 @@ impl Local {
     pub(crate) fn close(&self) {
         self.spool.iter().for_each(|spool| _ = spool.send());
         self.finish();
-        self.spool.iter().for_each(|spool| spool.close());
+        self.any_spool().iter().for_each(|spool| spool.close());
         self.hold.lock().take();
     }
 

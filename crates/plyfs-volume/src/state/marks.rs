@@ -20,10 +20,49 @@ use crate::paths::replace_durably;
 
 type Ranges = Vec<(Name, Range<usize>)>;
 
-pub(crate) struct Marks {
-    /// It holds a note of a [`Vault`]: each path from the top of the tree, and a zero after it.
+/// A file that holds a note of a [`Vault`]: each path from the top of the tree, and a zero after it.
+pub(super) struct List {
     file: PathBuf,
     key: Key,
+}
+
+impl List {
+    pub(super) fn new(file: PathBuf, tree_key: &Key) -> Self {
+        Self { file, key: tree_key.subkey("offline list") }
+    }
+
+    fn failed(&self, why: impl std::fmt::Display) -> Error {
+        Error::new(Errno::IO, format!("cannot use the list in {}: {why}", self.file.display()))
+    }
+
+    pub(super) fn paths(&self) -> Result<BTreeSet<PathBuf>> {
+        let sealed = match fs::read(&self.file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeSet::new()),
+            read => read.map_err(|error| self.failed(error))?,
+        };
+        let store = Arc::new(Memory::default());
+        let vault = Vault::new(store.clone(), &self.key);
+        store.put(&vault.note_name(0), &sealed, Put::New)?;
+        let body = vault.note(0).ok().flatten().ok_or_else(|| self.failed("it is damaged; delete it"))?;
+        let paths = body.split_inclusive(|&byte| byte == 0).filter_map(|path| path.strip_suffix(&[0]));
+        Ok(paths.map(|path| OsStr::from_bytes(path).into()).collect())
+    }
+
+    pub(super) fn save(&self, paths: &BTreeSet<PathBuf>) -> Result<()> {
+        let body: Vec<_> =
+            paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), &[0]].concat()).collect();
+        let store = Arc::new(Memory::default());
+        let vault = Vault::new(store.clone(), &self.key);
+        vault.put_note(0, &body, Put::New)?;
+        let sealed = store.get(&vault.note_name(0), WHOLE)?;
+        let saved =
+            if paths.is_empty() { fs::remove_file(&self.file) } else { replace_durably(&self.file, &sealed) };
+        saved.map_err(|error| self.failed(error))
+    }
+}
+
+pub(crate) struct Marks {
+    list: List,
     cache: Arc<Cached<Arc<dyn Store>>>,
     pub(super) chore: Arc<Chore>,
     /// Counts the changes of the list, since each ends the fetching that is under way.
@@ -43,45 +82,20 @@ fn content(tree: &Objects, path: &Path) -> Result<Option<Ranges>> {
 impl Marks {
     pub(super) fn new(file: PathBuf, tree_key: &Key, cache: Arc<Cached<Arc<dyn Store>>>) -> Self {
         let (chore, edition, fetching, left) = Default::default();
-        Self { file, key: tree_key.subkey("offline list"), cache, chore, edition, fetching, left }
-    }
-
-    fn failed(&self, why: impl std::fmt::Display) -> Error {
-        Error::new(Errno::IO, format!("cannot use the list in {}: {why}", self.file.display()))
+        Self { list: List::new(file, tree_key), cache, chore, edition, fetching, left }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        !self.file.exists()
-    }
-
-    fn paths(&self) -> Result<BTreeSet<PathBuf>> {
-        let sealed = match fs::read(&self.file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeSet::new()),
-            read => read.map_err(|error| self.failed(error))?,
-        };
-        let store = Arc::new(Memory::default());
-        let vault = Vault::new(store.clone(), &self.key);
-        store.put(&vault.note_name(0), &sealed, Put::New)?;
-        let body = vault.note(0).ok().flatten().ok_or_else(|| self.failed("it is damaged; delete it"))?;
-        let paths = body.split_inclusive(|&byte| byte == 0).filter_map(|path| path.strip_suffix(&[0]));
-        Ok(paths.map(|path| OsStr::from_bytes(path).into()).collect())
+        !self.list.file.exists()
     }
 
     /// Adds a path or takes it away. Says whether that has changed the list.
     pub(crate) fn set(&self, path: &Path, is_marked: bool) -> Result<bool> {
-        let (mut edition, mut paths) = (self.edition.lock(), self.paths()?);
+        let (mut edition, mut paths) = (self.edition.lock(), self.list.paths()?);
         if !(if is_marked { paths.insert(path.into()) } else { paths.remove(path) }) {
             return Ok(false);
         }
-        let body: Vec<_> =
-            paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), &[0]].concat()).collect();
-        let store = Arc::new(Memory::default());
-        let vault = Vault::new(store.clone(), &self.key);
-        vault.put_note(0, &body, Put::New)?;
-        let sealed = store.get(&vault.note_name(0), WHOLE)?;
-        let saved =
-            if paths.is_empty() { fs::remove_file(&self.file) } else { replace_durably(&self.file, &sealed) };
-        saved.map_err(|error| self.failed(error))?;
+        self.list.save(&paths)?;
         *edition += 1;
         self.chore.wake();
         Ok(true)
@@ -92,7 +106,7 @@ impl Marks {
         self.cache.rescan();
         let report =
             |path: PathBuf| content(tree, &path).map(|all| (path, all.map(|all| self.cache.lacks(&all))));
-        self.paths()?.into_iter().map(report).collect()
+        self.list.paths()?.into_iter().map(report).collect()
     }
 
     /// The bytes that are still to be fetched, while that is under way.
@@ -102,7 +116,8 @@ impl Marks {
 
     /// Pins what the cache has of the paths, and nothing else.
     pub(crate) fn pin(&self, tree: &Objects) -> Result<Ranges> {
-        let contents = self.paths()?.iter().map(|path| content(tree, path)).collect::<Result<Vec<_>>>()?;
+        let contents =
+            self.list.paths()?.iter().map(|path| content(tree, path)).collect::<Result<Vec<_>>>()?;
         let wanted: Vec<_> = contents.into_iter().flatten().flatten().collect();
         self.cache.pin(&wanted);
         Ok(wanted)

@@ -4,6 +4,7 @@ mod chore;
 mod contact;
 pub(crate) mod entrances;
 mod folders;
+mod handover;
 mod local;
 mod marks;
 mod mirrors;
@@ -17,11 +18,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 pub(crate) use self::folders::{Folders, state_folder as folder};
+pub(crate) use self::handover::Handover;
 pub(crate) use self::local::Local;
 pub(crate) use self::marks::Marks;
 pub(crate) use self::mirrors::MirrorMemory;
 use self::shelf::Shelf;
-pub(crate) use self::shelf::{discard, erase};
+pub(crate) use self::shelf::{discard, erase, forget_key, forget_mirrors};
 use crate::paths::replace_durably;
 
 /// Makes a folder and its parents durably, for their owner alone.

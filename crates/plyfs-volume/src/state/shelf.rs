@@ -12,7 +12,7 @@ use plyfs_objects::store::Spool;
 
 use super::{Folders, entrances, make_folder, mirrors};
 use crate::Stack;
-use crate::document::Document;
+use crate::document::{Document, VolumeId};
 use crate::paths::replace_durably;
 use crate::remote::Remote;
 
@@ -112,12 +112,17 @@ fn remove_parents(path: &Path, count: usize) {
     let _ = path.ancestors().skip(1).take(count).try_for_each(fs::remove_dir);
 }
 
+/// Removes what this device has seen of a volume's mirrors.
+pub(crate) fn forget_mirrors(folders: &Folders, id: &VolumeId) {
+    if let Ok(state) = &folders.state {
+        remove(&mirrors::folder_of(&state.path, id), 2);
+    }
+}
+
 /// Removes what this device has kept of a volume that is deniable now. Says whether changes wait, which are spared.
 /// Unless that `is_asked` for, it also spares what was kept under a newer volume file.
 pub(crate) fn erase(folders: &Folders, document: &Document, stack_key: &Key, is_asked: bool) -> bool {
-    if let Ok(state) = &folders.state {
-        remove(&mirrors::folder_of(&state.path, &document.id), 2);
-    }
+    forget_mirrors(folders, &document.id);
     let shelves = shelf_names(&document.stack).into_iter();
     let shelves =
         shelves.filter_map(|name| Shelf::of(folders, Remote::tree_key(name, stack_key).fingerprint()).ok());
@@ -130,6 +135,14 @@ pub(crate) fn erase(folders: &Folders, document: &Document, stack_key: &Key, is_
 
 fn shelf_names(stack: &Stack) -> BTreeSet<&str> {
     stack.trees().into_iter().map(|tree| tree.name).chain(stack.urls().map(|(name, _)| name)).collect()
+}
+
+/// Removes what this device has kept under a stack key that the volume no longer has, but for changes that wait.
+pub(crate) fn forget_key(folders: &Folders, stack: &Stack, stack_key: &Key) {
+    let shelves = shelf_names(stack).into_iter();
+    let shelves =
+        shelves.filter_map(|name| Shelf::of(folders, Remote::tree_key(name, stack_key).fingerprint()).ok());
+    shelves.filter(Shelf::exists).for_each(|shelf| _ = shelf.clear());
 }
 
 /// Removes what this device has kept of the trees and the URLs that the `old` stack has, and the `new` one has not.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use plyfs_core::{Access, Node, Ply};
 use plyfs_plies::folder::{self, PRIVATE};
-use plyfs_volume::{ErrorKind, LayerKind, Secret, Volume, object_store_in, parse_url};
+use plyfs_volume::{Entrance, ErrorKind, LayerKind, Secret, Sharing, Volume, object_store_in, parse_url};
 
 use crate::failure::{Context, FAILED, Failure, Result, WRONG_SECRET};
 use crate::offline::privileges::Privileges;
 use crate::offline::{Source, refuse_nesting, transfer};
-use crate::opening::{OpenArgs, Opening, mind_order};
+use crate::opening::{OpenArgs, Opening, mind_order, reach_folder, warn_of_stores};
 use crate::output::quoted;
 use crate::report::Waiting;
 use crate::secrets::FromSecretArgs;
@@ -20,7 +20,7 @@ use crate::threads::Threads;
 pub struct Import {
     /// The folder that holds plyfs.toml, or the URL of a store
     volume: PathBuf,
-    /// The folder whose entries go into the top of the volume; it is only read
+    /// The folder whose entries go into the top of the volume, or with `--from plyfs` a URL too; it is only read
     dir: PathBuf,
     /// Decrypt DIR, which is a volume of this program
     #[arg(long, value_enum, value_name = "PROGRAM", ignore_case = true)]
@@ -41,6 +41,7 @@ pub struct Import {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Program {
     Gocryptfs,
+    Plyfs,
 }
 
 impl Import {
@@ -49,11 +50,14 @@ impl Import {
         let opening = Opening::for_files(&self.volume, &self.secret, Access::Write, "import")
             .map_err(|failure| mind_order(failure, "import", &self.volume, &self.dir))?;
         let what = format!("cannot import {}", self.dir.display());
+        if let Some(Program::Plyfs) = self.from {
+            return self.copy_volume(opening, &what);
+        }
         // DIR has never been read as a URL, so a folder of such a name stays a folder.
         if !self.dir.exists()
             && let Some(url) = parse_url(&self.dir)?
         {
-            let hint = self.through_a_mount(url.to_string().as_ref());
+            let hint = self.advice(url.to_string().as_ref());
             return Err(Failure::new(format!("{what}: it is the URL of a store, not a folder"), hint));
         }
         let plain =
@@ -63,13 +67,13 @@ impl Import {
             Some(Program::Gocryptfs) => {
                 plyfs_gocryptfs::probe(&self.dir).map_err(|error| refusal(&what, &error))?;
             }
-            None if self.as_is => {}
-            None => self.refuse_ciphertext(&what)?,
+            _ if self.as_is => {}
+            _ => self.refuse_ciphertext(&what)?,
         }
         let (volume, target) = opening.unlock(&self.secret)?;
         let top = match self.from {
             Some(Program::Gocryptfs) => self.open_gocryptfs(&what)?,
-            None => plain.root(),
+            _ => plain.root(),
         };
         let is_distrusted = self.from.is_some() && self.privileges.are_left_out();
         transfer(
@@ -87,7 +91,7 @@ impl Import {
             if ["gocryptfs.conf", "gocryptfs.diriv"].iter().any(|name| self.dir.join(name).is_file()) {
                 ("gocryptfs", "add `--from gocryptfs` to decrypt its files".into())
             } else if let Some(other) = plyfs_volume_in(&self.dir) {
-                ("plyfs", self.through_a_mount(&other))
+                ("plyfs", self.advice(&other))
             } else {
                 return Ok(());
             };
@@ -97,9 +101,40 @@ impl Import {
         ))
     }
 
-    fn through_a_mount(&self, other: &Path) -> String {
-        let (other, volume) = (quoted(other), quoted(&self.volume));
-        format!("run `plyfs mount {other} MOUNT --read-only`, and then `plyfs import {volume} MOUNT`")
+    fn advice(&self, other: &Path) -> String {
+        format!("run `plyfs import {} {} --from plyfs`", quoted(&self.volume), quoted(other))
+    }
+
+    fn copy_volume(&self, opening: Opening, what: &str) -> Result {
+        let folder = match parse_url(&self.dir)? {
+            Some(url) => Err(Entrance::new(&url)?),
+            None => Ok(reach_folder(&self.dir)?),
+        };
+        let refuse_itself =
+            |other: &Volume, own: &Volume| match other.id() == own.id() && other.path() == own.path() {
+                true => Err(Failure::new(format!("{what}: it is the volume itself"), "name another volume")),
+                false => Ok(()),
+            };
+        folder.iter().try_for_each(|other| refuse_itself(other, &opening.volume))?;
+        let (volume, target) = opening.unlock(&self.secret)?;
+        let secret = self.from_secret.secret("The other volume's passphrase")?;
+        let other = folder.or_else(|entrance| entrance.enter(&secret))?;
+        refuse_itself(&other, &volume)?;
+        let mut claim = other.claim(Access::Read, Sharing::WithReaders)?;
+        claim.accept_stale(self.secret.accepts_stale());
+        let source = claim.assemble(&other.unlock(&secret)?)?;
+        warn_of_stores(&source);
+        let is_distrusted = !other.stack().exposure().is_empty() && self.privileges.are_left_out();
+        let top = Source { top: source.root(), hides_damage: true, is_distrusted };
+        transfer(top, target.root(), || target.close(), "import")?;
+        if let Some(key) = source.missing_keys().first() {
+            let message = format!("the files under the other volume's key {key} were left out");
+            return Err(Failure::new(
+                message,
+                "keep that volume, and run this again with a secret of that key",
+            ));
+        }
+        Waiting::of(&target).map_or(Ok(()), |waiting| Err(waiting.failure(volume.path())))
     }
 
     /// gocryptfs takes a passphrase byte for byte, but an editor may have saved the file again since.

@@ -22,6 +22,7 @@ mod passwd;
 mod place;
 mod recover;
 mod remount;
+mod rewrite;
 mod ring;
 mod share;
 mod slot;
@@ -86,6 +87,10 @@ pub enum Command {
     Chain(chain::Chain),
     /// Change a volume's passphrase
     Passwd(passwd::Passwd),
+    /// Encrypt everything again under a new key, so that no old passphrase opens it
+    Rekey(rewrite::Rekey),
+    /// Rewrite a volume whose old format can only be read
+    Upgrade(rewrite::Upgrade),
     /// List, add or remove the passphrases and public keys of a volume
     #[command(subcommand)]
     Slot(slot::Slot),
@@ -132,6 +137,8 @@ impl Command {
             Self::Key(command) => command.run(),
             Self::Chain(command) => command.run(),
             Self::Passwd(command) => command.run(),
+            Self::Rekey(command) => command.run(),
+            Self::Upgrade(command) => command.run(),
             Self::Login(command) => command.run(),
             Self::Completions(command) => command.run(),
             Self::Man(command) => command.run(),

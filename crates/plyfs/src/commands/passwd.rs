@@ -9,6 +9,9 @@ use crate::opening::{reach, review};
 use crate::output::note;
 use crate::secrets::{KdfArgs, NewSecretArgs, SecretArgs};
 
+pub const REVOKES_NOTHING: &str = "this revokes nothing: whoever has had a passphrase may have kept the key, which does \
+    not change. To shut them out, run `plyfs rekey`";
+
 #[derive(clap::Args)]
 pub struct Passwd {
     /// The folder that holds plyfs.toml, or the URL of a store; it may be mounted
@@ -46,6 +49,7 @@ impl Passwd {
             0 => note("added the passphrase; any others still open the volume"),
             _ => note("changed the passphrase; the recovery key stays the same"),
         }
+        note(REVOKES_NOTHING);
         review(&volume);
         Ok(())
     }

@@ -75,10 +75,8 @@ impl Slot {
                 let volume = reach(&common.volume, &common.secret)?;
                 volume.check_slot_change(Some(&slot))?;
                 unlock(&volume, &common.secret)?.remove_slot(&slot)?;
-                note(
-                    "removed the slot. This does not revoke a key that was copied: to shut someone out, \
-                      move the files to a new volume",
-                );
+                note("removed the slot");
+                note(super::passwd::REVOKES_NOTHING);
                 review(&volume);
                 common.report(json!({ "removed": slot.to_ascii_lowercase() }), [])
             }
@@ -126,7 +124,7 @@ impl Add {
     }
 }
 
-fn line(slot: &SlotInfo) -> String {
+pub fn line(slot: &SlotInfo) -> String {
     let detail = match (slot.cost.map(|cost| cost.parameters()), &slot.recipient) {
         (Some([memory, passes, _]), _) => format!("argon2id, {} × {passes}", size(u64::from(memory) << 10)),
         (_, Some(text)) if text.chars().count() > RECIPIENT_WIDTH => {

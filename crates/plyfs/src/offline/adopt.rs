@@ -18,12 +18,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::Mutex;
 use plyfs_core::litter::is_litter;
 use plyfs_core::{Access, Errno, Error, Finding, Found, Kind, NewNode, Node, Ply, Rename, Result, tree};
+use plyfs_volume::ops::copy::{Metadata, bytes, create_like, same};
 use plyfs_volume::{Keyring, Protection};
 
-use super::bytes;
 use super::located::Located;
-use super::metadata::Metadata;
-use super::nodes::{create_like, same};
 use super::restore::Restore;
 use super::walk::{self, Visitor};
 use crate::output::tell;
@@ -31,7 +29,6 @@ use crate::progress::{Progress, aside};
 
 const DRAFT: &str = ".plyfs-adopt-draft-";
 const ANCHOR: &str = ".plyfs-adopt-link-";
-const ACL: &str = "system.posix_acl_access";
 
 type Place = walk::Place<Restore>;
 type Directory = walk::Directory<Restore>;
@@ -135,12 +132,9 @@ impl Adopter {
         if !same(plain, &copy)? {
             return Err(Error::new(Errno::AGAIN, "it changed while it was being copied"));
         }
-        // It may have inherited one that the original has not.
-        if copy.node.list_xattrs()?.iter().any(|name| name == ACL) {
-            copy.node.remove_xattr(ACL.as_ref())?;
-        }
-        let problem = Mutex::new(None);
-        Metadata::of(plain).apply(&*copy.node, |what| *problem.lock() = Some(what));
+        let (metadata, problem) = (Metadata::of(plain), Mutex::new(None));
+        metadata.drop_inherited(&*copy.node)?;
+        metadata.apply(&*copy.node, |what| *problem.lock() = Some(what));
         if copy.node.attr()?.owner != plain.attr.owner {
             return Err(Error::new(Errno::PERM, "only root can keep its owner and group"));
         }

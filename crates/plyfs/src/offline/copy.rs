@@ -11,13 +11,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use plyfs_core::{
     Access, Errno, Error, File, Finding, Found, Inspect, Kind, NewNode, Node, Rename, Result, Severity, tree,
 };
+use plyfs_volume::ops::copy::{Metadata, bytes, create_like, same};
 
-use super::bytes;
 use super::earlier::Earlier;
 use super::links::Links;
 use super::located::Located;
-use super::metadata::Metadata;
-use super::nodes::{create_like, same};
 use super::privileges::is_device;
 use super::walk::{self, Visitor};
 use crate::output::tell;
@@ -175,8 +173,8 @@ impl Copier {
         let (len, lost) = bytes::copy(&*from, &*to, |bytes| self.progress.add(0, bytes))?;
         drop(to);
         let nothing = matches!(&lost[..], [only] if only.range.start == 0 && only.range.end >= len);
-        for bytes::Lost { range, error } in lost {
-            let cause = if error.is_damage() { "they are damaged".into() } else { error.to_string() };
+        for lost in lost {
+            let (cause, range) = (lost.cause(), lost.range);
             let outcome = match () {
                 () if nothing => "there is no copy",
                 () if range.start == len => "the copy ends before them",

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use plyfs_core::{Error, Found, Kind, Node, Result};
+use plyfs_volume::ops::copy::same;
 
-use super::nodes::same;
 use super::walk::{Place, Visitor, walk};
 
 /// A source is held, so that each of its names gives the same `Arc`.

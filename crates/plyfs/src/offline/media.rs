@@ -1,8 +1,7 @@
 //! The media type of a file, from its first bytes and never from its name.
 
 use plyfs_core::{File, Result};
-
-use super::bytes::read_some;
+use plyfs_volume::ops::copy::bytes::read_some;
 
 /// Enough for the marks of office documents, which lie a few entries into their archive.
 const HEAD: usize = 8192;

@@ -1,13 +1,10 @@
 //! Work on whole trees with no mount. All of it goes through [`Node`], so it serves any stack.
 
 pub mod adopt;
-pub mod bytes;
 mod copy;
 mod earlier;
 pub mod located;
 pub mod media;
-mod metadata;
-mod nodes;
 pub mod privileges;
 mod restore;
 
@@ -17,9 +14,9 @@ use std::sync::Arc;
 
 use plyfs_core::{Access, File, Node, Ply};
 use plyfs_volume::is_within;
+use plyfs_volume::ops::copy::bytes::{CHUNK, read_some};
 pub use plyfs_volume::ops::{links, walk};
 
-use self::bytes::{CHUNK, read_some};
 use self::copy::Copier;
 pub use self::copy::Source;
 use crate::failure::{Context, Failure, Result};

@@ -5,9 +5,6 @@
 
 use plyfs_core::Kind;
 
-pub const SET_IDS: u32 = 0o6000;
-pub const CAPABILITIES: &str = "security.capability";
-
 #[derive(Clone, Copy, clap::Args)]
 pub struct Privileges {
     /// As root, trust the set-id bits, devices and file capabilities in a folder store, which anyone who can write to

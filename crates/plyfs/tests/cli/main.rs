@@ -22,6 +22,7 @@ mod package;
 mod photos;
 mod public;
 mod records;
+mod rewrite;
 mod ring;
 mod samples;
 mod scene;

@@ -77,14 +77,14 @@ fn an_encrypted_folder_is_not_imported_as_plain_files() {
     for (dir, step) in [
         ("old", "--from gocryptfs"),
         ("keyless", "--from gocryptfs"),
-        ("other", "plyfs mount"),
-        ("lost", "plyfs mount"),
-        ("damaged", "plyfs mount"),
-        ("objects", "plyfs mount packed:"),
+        ("other", "--from plyfs"),
+        ("lost", "--from plyfs"),
+        ("damaged", "--from plyfs"),
+        ("objects", "plyfs import vault packed:"),
     ] {
         scene.run(&format!("import vault {dir}")).fails(1, step).says("--as-is");
     }
-    scene.run("import vault packed:objects").fails(1, "plyfs mount packed:");
+    scene.run("import vault packed:objects").fails(1, "plyfs import vault packed:");
     scene.script(
         r#"
         ply mount other MOUNT --read-only; ply import vault MOUNT; "$PLYFS" unmount MOUNT; whole vault

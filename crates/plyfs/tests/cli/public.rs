@@ -35,7 +35,7 @@ fn every_kind_of_key_opens_its_slot_until_that_is_removed() {
           id=$(ply slot add vault --recipient "$(< $who.pub)")
           opens $who
           status 12 note bob
-          says 'does not revoke' "$PLYFS" slot remove vault "${id^^}" --identity $who
+          says 'revokes nothing' "$PLYFS" slot remove vault "${id^^}" --identity $who
           status 12 note $who
         done
         ply slot add vault --recipients-file ann.pub --recipient "$(< ann.pub)"

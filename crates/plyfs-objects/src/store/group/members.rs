@@ -222,10 +222,7 @@ fn gather(
         }
         Plan::Member(member) if links.len() < Set::CAPACITY => {
             let new = || {
-                let keys = match member.name == setup.tree {
-                    true => ObjectKeys::new(&setup.key),
-                    false => ObjectKeys::new(&setup.key.subkey(&format!("member {}", member.name))),
-                };
+                let keys = ObjectKeys::new(&super::member_key(&setup.tree, &setup.key, &member.name));
                 let link = Link::new(member, keys, member.is_masked || is_padded, setup.background);
                 link.standing(|it| it.missed = u64::from(!old.is_empty()));
                 Arc::new(link)

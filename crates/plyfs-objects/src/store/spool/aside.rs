@@ -22,6 +22,18 @@ impl Spool {
         self.0.move_entries(&mut state, &all, ROLLED_BACK).map_err(|error| self.0.failed(error))
     }
 
+    /// Deletes all that waits, which has reached the store in another way. A kill leaves all of it, or none.
+    pub fn discard(&self) -> Result<()> {
+        let (_alone, mut state) = (self.0.sending.lock(), self.0.state.lock());
+        let doomed = self.0.folder.with_extension("discarded");
+        state.queue = Queue::default();
+        let _ = fs::remove_dir_all(&doomed);
+        (fs::rename(&self.0.folder, &doomed))
+            .and_then(|()| disk::sync(&doomed.join("..")))
+            .and_then(|()| fs::remove_dir_all(&doomed))
+            .map_err(|error| self.0.failed(error))
+    }
+
     /// What the user should know of files that could not be sent.
     pub fn notices(&self) -> Vec<String> {
         let mut folders: Vec<_> =

@@ -37,40 +37,60 @@ fn end_of_damage(file: &dyn File, start: u64, len: u64) -> u64 {
     good
 }
 
-/// What [`copy`] could not read.
+/// What [`read`] could not read.
 pub struct Lost {
     pub range: Range<u64>,
     pub error: Error,
 }
 
-/// Copies into the empty file `to`, and tells `copied` of each step. Lost bytes become a hole.
-/// Returns the length of the copy, and what was lost.
-pub fn copy(from: &dyn File, to: &dyn File, copied: impl Fn(u64)) -> Result<(u64, Vec<Lost>)> {
-    let len = from.len()?;
-    let mut buffer = vec![0; len.min(CHUNK) as usize];
-    let (mut lost, mut at, mut data_end, mut written) = (Vec::<Lost>::new(), 0, 0, 0);
-    while at < len {
+impl Lost {
+    /// What is wrong with the bytes.
+    pub fn cause(&self) -> String {
+        if self.error.is_damage() { "they are damaged".into() } else { self.error.to_string() }
+    }
+}
+
+/// Gives `take` each piece of a part of a file that is no hole, with its offset. Returns what was lost.
+pub fn read(
+    file: &dyn File,
+    Range { start: mut at, end }: Range<u64>,
+    mut take: impl FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<Vec<Lost>> {
+    let mut buffer = vec![0; end.saturating_sub(at).min(CHUNK) as usize];
+    let (mut lost, mut data_end) = (Vec::new(), 0);
+    while at < end {
         if at >= data_end {
-            let Some(data) = from.seek(at, Seek::Data)?.filter(|&data| data < len) else { break };
+            let Some(data) = file.seek(at, Seek::Data)?.filter(|&data| data < end) else { break };
             at = data.max(at);
-            data_end = from.seek(at, Seek::Hole)?.unwrap_or(len).clamp(at + 1, len);
+            data_end = file.seek(at, Seek::Hole)?.unwrap_or(end).clamp(at + 1, end);
         }
-        match read_some(from, at, &mut buffer[..(data_end - at).min(CHUNK) as usize]) {
+        match read_some(file, at, &mut buffer[..(data_end - at).min(CHUNK) as usize]) {
             Ok(0) => break,
             Ok(read) => {
-                to.write_at(at, &buffer[..read])?;
-                copied(read as u64);
+                take(at, &buffer[..read])?;
                 at += read as u64;
-                written = at;
             }
             Err(error) if error.is(Errno::IO) => {
-                let range = at..end_of_damage(from, at, len);
+                let range = at..end_of_damage(file, at, end);
                 at = range.end;
                 lost.push(Lost { range, error });
             }
             Err(error) => return Err(error),
         }
     }
+    Ok(lost)
+}
+
+/// Copies into the empty file `to`, and tells `copied` of each step. Lost bytes become a hole.
+/// Returns the length of the copy, and what was lost.
+pub fn copy(from: &dyn File, to: &dyn File, copied: impl Fn(u64)) -> Result<(u64, Vec<Lost>)> {
+    let (len, mut written) = (from.len()?, 0);
+    let lost = read(from, 0..len, |at, piece| {
+        to.write_at(at, piece)?;
+        copied(piece.len() as u64);
+        written = at + piece.len() as u64;
+        Ok(())
+    })?;
     if written < len
         && let Err(error) = to.set_len(len)
     {
@@ -84,20 +104,22 @@ pub fn copy(from: &dyn File, to: &dyn File, copied: impl Fn(u64)) -> Result<(u64
 /// Whether two files hold the same bytes.
 pub fn same(files: [&dyn File; 2]) -> Result<bool> {
     let len = files[0].len()?;
-    if files[1].len()? != len {
-        return Ok(false);
-    }
-    let [mut first, mut second] = [(); 2].map(|()| vec![0; len.min(CHUNK) as usize]);
+    Ok(files[1].len()? == len && same_in(files, 0..len)?)
+}
+
+/// Whether two files hold the same bytes in a part.
+pub fn same_in(files: [&dyn File; 2], Range { start: mut from, end }: Range<u64>) -> Result<bool> {
+    let [mut first, mut second] = [(); 2].map(|()| vec![0; end.saturating_sub(from).min(CHUNK) as usize]);
     let next_data = |at| -> Result<_> {
         Ok(files[0].seek(at, Seek::Data)?.into_iter().chain(files[1].seek(at, Seek::Data)?).min())
     };
-    let mut from = 0;
-    while let Some(at) = next_data(from)?.map(|at| at.max(from)).filter(|&at| at < len) {
-        let read = [files[0].read_at(at, &mut first)?, files[1].read_at(at, &mut second)?];
+    while let Some(at) = next_data(from)?.map(|at| at.max(from)).filter(|&at| at < end) {
+        let len = (end - at).min(CHUNK) as usize;
+        let read = [files[0].read_at(at, &mut first[..len])?, files[1].read_at(at, &mut second[..len])?];
         if first[..read[0]] != second[..read[1]] {
             return Ok(false);
         }
-        from = at.saturating_add(CHUNK);
+        from = at + len as u64;
     }
     Ok(true)
 }

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 
 use plyfs_core::{Attr, Found, Kind, Node, Result, SetAttr, SetXattr};
 
-use super::privileges::{CAPABILITIES, SET_IDS};
-use crate::output::shown;
+const SET_IDS: u32 = 0o6000;
+const CAPABILITIES: &str = "security.capability";
+const ACLS: [&str; 2] = ["system.posix_acl_access", "system.posix_acl_default"];
 
 pub struct Metadata {
     attr: Attr,
@@ -35,6 +36,13 @@ impl Metadata {
         }
     }
 
+    /// Takes from `copy` the ACLs that it has from its directory, and that the original has not.
+    pub fn drop_inherited(&self, copy: &dyn Node) -> Result<()> {
+        let is_own = |name: &OsString| self.xattrs.iter().flatten().any(|(own, _)| own == name);
+        let is_inherited = |name: &&OsString| ACLS.iter().any(|acl| *name == acl) && !is_own(name);
+        copy.list_xattrs()?.iter().filter(is_inherited).try_for_each(|name| copy.remove_xattr(name))
+    }
+
     /// Sets all that can be set, and tells `problem` of the rest, except for an owner that is not permitted.
     pub fn apply(&self, copy: &dyn Node, problem: impl Fn(String)) {
         let keep = |what: &str, result: Result<()>| {
@@ -52,7 +60,7 @@ impl Metadata {
         keep("extended attributes", self.xattrs.as_ref().map(drop).map_err(Clone::clone));
         for (name, value) in self.xattrs.iter().flatten() {
             let result = value.clone().and_then(|value| copy.set_xattr(name, &value, SetXattr::Any));
-            keep(&format!("attribute {}", shown(name)), result);
+            keep(&format!("attribute {}", name.display()), result);
         }
         // Apart from the times, which a target without modes may still have.
         if kind != Kind::Symlink {
