@@ -199,7 +199,8 @@ impl Shared {
         let needed: Vec<_> = needed.cloned().collect();
         drop(state);
         for (number, pack) in needed {
-            if !self.vault.has(Label::Pack(pack.id, number)).unwrap_or(false) {
+            // A group may have the start of a pack, and not the rest.
+            if self.group().is_some() || !self.vault.has(Label::Pack(pack.id, number))? {
                 self.vault.store.put(&pack.seal.name, pack.object(), Put::Replace)?;
             }
         }

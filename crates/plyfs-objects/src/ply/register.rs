@@ -86,6 +86,25 @@ impl Shared {
         Ok(has_litter)
     }
 
+    /// Dismisses this device's earlier chains that an absent member of the group has kept from being whole.
+    pub(super) fn dismiss_late_chains(&self) {
+        let (mut ledger, mut state) = (self.ledger.lock(), self.state.lock());
+        let is_gone = |&(writer, chain): &(u64, &Chain)| {
+            writer != self.writer
+                && chain.device == self.options.device.id
+                && !state.waiting.contains_key(&writer)
+                && !ledger.dismissals.contains(&(writer, Dismiss::Gone))
+                && self.verdict(writer, chain) == Some(Dismiss::Gone)
+        };
+        let gone: Vec<_> =
+            state.chains.iter().filter(is_gone).map(|(writer, _)| (writer, Dismiss::Gone)).collect();
+        if !gone.is_empty() {
+            ledger.dismissals.extend(gone);
+            state.has_litter = true;
+            self.commit_soon(&mut state);
+        }
+    }
+
     pub(super) fn forget_device(self: &Arc<Self>, device: u64) -> Result<()> {
         let (mut ledger, state) = (self.ledger.lock(), self.state.lock());
         state.check_writable()?;

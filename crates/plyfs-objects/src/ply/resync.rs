@@ -121,6 +121,9 @@ impl Shared {
                 break;
             }
         }
+        if outcome.is_ok() && group.is_whole() {
+            self.dismiss_late_chains();
+        }
         *self.resyncs.left.lock() =
             Some((group.unsynced().0, Instant::now() + PAUSE.max(10 * start.elapsed())));
         outcome

@@ -12,10 +12,10 @@ use plyfs_testkit::{Trial, survive};
 
 use crate::rig::{key, options};
 
-struct Links {
-    root: Arc<dyn Node>,
+pub struct Links {
+    pub root: Arc<dyn Node>,
     /// What each target stands for.
-    contents: Arc<Mutex<Vec<Vec<u8>>>>,
+    pub contents: Arc<Mutex<Vec<Vec<u8>>>>,
 }
 
 impl Store for Links {

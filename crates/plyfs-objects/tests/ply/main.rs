@@ -5,6 +5,7 @@ mod crash;
 mod damage;
 mod devices;
 mod faults;
+mod groups;
 mod migration;
 mod model;
 mod rig;

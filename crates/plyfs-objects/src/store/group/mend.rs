@@ -59,12 +59,23 @@ impl Members {
 impl Shared {
     /// `ENOENT` if too few shards exist, and damage if nothing authentic comes of them.
     pub(super) fn examine(&self, members: &Members, object: Object) -> Result<Found> {
+        self.examine_as(members, object, Wait::Patiently)
+    }
+
+    /// Gives an object to the prompt members that lack it. A writer may have been killed when it had stored a commit
+    /// on just enough of them, and all that builds on that commit would be lost with one.
+    pub(super) fn complete(&self, members: &Members, object: Object) -> Result<Vec<u8>> {
+        let found = self.examine_as(members, object, Wait::Briefly)?;
+        self.mend(members, object, &found, Wait::Briefly).map(|_| found.bytes)
+    }
+
+    fn examine_as(&self, members: &Members, object: Object, wait: Wait) -> Result<Found> {
         let is_said = |answer: &Result<_>| {
             answer.as_ref().err().is_none_or(|it: &Error| it.is(Errno::NOENT) || it.is_damage())
         };
         let get = |_| Some(Box::new(move |it: &Arc<Connection>| it.get(object, WHOLE)) as Call<_>);
         let suffices = |answers: &Answers<_>| members.shape.is_enough(answers.those(is_said));
-        let answers = members.ask((|_| Kind::Get, Wait::Patiently), get, suffices);
+        let answers = members.ask((|_| Kind::Get, wait), get, suffices);
         // A bad sector is no absence, since the store's listings still work.
         let is_bad =
             |member: &usize| members.links[*member].answers() && members.links[*member].reach == Reach::Local;
@@ -194,9 +205,10 @@ impl Shared {
         members: &Members,
         object: Object,
         found: &Found,
+        wait: Wait,
     ) -> Result<(Faults, Answers<()>)> {
         let (shards, faults) = self.repairs(members, object, found)?;
-        let answers = send(members, (object, Put::Replace), shards, None, (members.all(), Wait::Patiently));
+        let answers = send(members, (object, Put::Replace), shards, None, (members.all(), wait));
         members.note_missed(faults.lacking, &answers);
         for link in (faults.damaged & answers.good()).iter().map(|member| &members.links[member]) {
             log::warn!("an object in the store `{}` was damaged, and has been written again", link.name);

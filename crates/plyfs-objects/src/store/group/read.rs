@@ -9,7 +9,7 @@ use plyfs_core::{Errno, PAGE, Result, background};
 use super::Shared;
 use super::connection::Connection;
 use super::link::{Kind, Link};
-use super::members::Members;
+use super::members::{Members, Wait};
 use super::set::Set;
 use super::shape::Route;
 use super::verify::Object;
@@ -58,6 +58,9 @@ impl Shared {
                 let bytes = bytes.map(|bytes| members.trim(bytes)).filter(is_right);
                 bytes.map(|bytes| keep(bytes, range.start - frames.start..range.end - frames.start))
             }
+            Some(Role::History) if self.is_writer && background::may_mend() && self.is_uneven(object) => {
+                self.complete(members, object).ok().map(|bytes| keep(bytes, range.clone()))
+            }
             _ => {
                 let bytes = self.fetch(members, object, 0..LARGEST).map(|bytes| members.trim(bytes));
                 bytes.filter(|bytes| self.verifier.is_whole(name, bytes)).map(|it| keep(it, range.clone()))
@@ -76,7 +79,7 @@ impl Shared {
         let found = self.examine(members, object)?;
         if self.is_writer && background::may_mend() {
             // What fails is left to a resync or a check.
-            let _ = self.mend(members, object, &found);
+            let _ = self.mend(members, object, &found, Wait::Briefly);
         }
         let (range, whole) = (clip(range, found.bytes.len()), found.lost.is_empty());
         if found.lost.iter().any(|frame| frame * PAGE < range.end && range.start < (frame + 1) * PAGE) {

@@ -90,6 +90,13 @@ impl Shared {
         Ok(names)
     }
 
+    /// Whether the last listing has shown a member that lacks this part of the history.
+    pub(super) fn is_uneven(&self, object: Object) -> bool {
+        let last = &self.listings.lock()[0];
+        last.as_ref()
+            .is_some_and(|last| last.holders.get(&object).is_some_and(|holders| *holders != last.there))
+    }
+
     /// Marks as stale the members that have lacked a needed part of the history in two listings in a row, since it may
     /// be on its way in one. Says whether the last listing alone gives a reason to look again.
     pub(super) fn note_lag(&self, is_needed: &dyn Fn(Label) -> bool) -> bool {
@@ -199,7 +206,7 @@ impl Survey {
                 let mended = self
                     .shared
                     .examine(members, object)
-                    .and_then(|it| self.shared.mend(members, object, &it));
+                    .and_then(|it| self.shared.mend(members, object, &it, Wait::Patiently));
                 match mended {
                     Ok(_) | Err(_) if object.role() == Some(Role::Reserve) => {}
                     Ok((faults, answers)) => note(faults.lacking, answers),
@@ -250,9 +257,10 @@ impl Survey {
             background::pause()?;
             let Ok(found) = self.shared.examine(members, object) else { continue };
             let (faults, mended) = match how {
-                Inspect::Repair => {
-                    self.shared.mend(members, object, &found).map(|(faults, it)| (faults, it.good()))
-                }
+                Inspect::Repair => self
+                    .shared
+                    .mend(members, object, &found, Wait::Patiently)
+                    .map(|(faults, it)| (faults, it.good())),
                 _ => self.shared.repairs(members, object, &found).map(|(_, faults)| (faults, Set::default())),
             }
             .unwrap_or_default();

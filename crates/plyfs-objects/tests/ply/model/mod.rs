@@ -4,6 +4,7 @@
 //! No read may give bytes that no file has had. In the end all devices must show the same tree, that tree must have
 //! every synced content that nobody has read and then replaced, and deleting all files must free all packs.
 
+mod members;
 mod network;
 mod user;
 
@@ -13,13 +14,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use plyfs_core::{Errno, Inspect, Kind, Node, Ply};
 use plyfs_objects::store::Reach;
-use plyfs_objects::{Device, DeviceInfo, Head, Layout, Objects};
+use plyfs_objects::{Device, DeviceInfo, Head, Layout, Objects, Options};
 use plyfs_testkit::seeds;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use self::network::{Replica, spread};
 use self::user::{Contents, User, read};
+use crate::groups::rack::{Rack, SHAPES};
 use crate::rig::*;
 
 const STEPS: usize = 500;
@@ -34,6 +36,10 @@ enum Setting {
     Folders,
     /// The same, but all have met at the start and files are never copied, so only keeping packs protects them.
     Lagging,
+    /// All use one group. One member at a time vanishes for some, rots or fills up, so no read may fail.
+    Spare(&'static str),
+    /// All use one group, and each loses any of its members at any time.
+    Apart(&'static str),
 }
 
 /// Breaks a rule on purpose, to show that the model would notice.
@@ -51,13 +57,26 @@ enum Sabotage {
 struct Machine {
     device: Device,
     line: Arc<Line>,
+    /// In place of the line's own store. The two share their switches.
+    rack: Option<Rack>,
     seen: Arc<Mutex<Vec<Head>>>,
     mount: Option<(Arc<Objects>, User)>,
     /// The step until which nothing reaches it.
     cut_off: usize,
 }
 
+impl Machine {
+    fn open(&self, options: Options) -> plyfs_core::Result<Arc<Objects>> {
+        match &self.rack {
+            Some(rack) => rack.try_open(options).map(|mount| mount.ply),
+            None => self.line.try_open(options),
+        }
+    }
+}
+
 struct World {
+    /// The member of a group that is in trouble.
+    victim: Option<usize>,
     setting: Setting,
     sabotage: Sabotage,
     dice: StdRng,
@@ -70,14 +89,29 @@ struct World {
 impl World {
     fn new(seed: u64, setting: Setting, sabotage: Sabotage) -> Verdict<Self> {
         let (dice, contents) = (StdRng::seed_from_u64(seed), Contents::default());
-        let mut world =
-            Self { setting, sabotage, dice, machines: Vec::new(), replicas: Vec::new(), contents };
+        let mut world = Self {
+            victim: None,
+            setting,
+            sabotage,
+            dice,
+            machines: Vec::new(),
+            replicas: Vec::new(),
+            contents,
+        };
         let line = world.line(Arc::default());
         Objects::create(line.clone(), &key(), Layout::default()).unwrap();
-        world.replicas.extend((setting != Setting::Server).then(|| Replica::new(line.objects.clone())));
+        let is_copied = matches!(setting, Setting::Folders | Setting::Lagging);
+        world.replicas.extend(is_copied.then(|| Replica::new(line.objects.clone())));
+        let rack = match setting {
+            Setting::Spare(shape) | Setting::Apart(shape) => {
+                Some(Rack::over(shape, Rack::new(shape).stores(), line.switches.clone()))
+            }
+            _ => None,
+        };
         world.machines.push(Machine {
             device: on_device(0).device,
             line,
+            rack,
             seen: Arc::default(),
             mount: None,
             cut_off: 0,
@@ -104,12 +138,15 @@ impl World {
         let replica = self.replicas.get(source).map(Replica::copy);
         let objects = replica.as_ref().map_or(&self.machines[source].line.objects, |it| &it.objects).clone();
         let seen = Arc::new(Mutex::new(self.machines[source].seen.lock().clone()));
-        self.machines.push(Machine { device, line: self.line(objects), seen, mount: None, cut_off: 0 });
+        let (line, rack) = (self.line(objects), self.machines[source].rack.as_ref());
+        let rack = rack.map(|rack| Rack::over(rack.shape, rack.stores(), line.switches.clone()));
+        self.machines.push(Machine { device, line, rack, seen, mount: None, cut_off: 0 });
         self.replicas.extend(replica);
     }
 
     fn is_waiting(&self, index: usize) -> bool {
-        self.replicas.get(index).is_some_and(|replica| !replica.inbox.is_empty())
+        let is_apart = matches!(self.setting, Setting::Apart(_)) && self.victim.is_some();
+        is_apart || self.replicas.get(index).is_some_and(|replica| !replica.inbox.is_empty())
     }
 
     fn mount(&mut self, index: usize) -> Verdict {
@@ -118,7 +155,7 @@ impl World {
         let seen = machine.seen.clone();
         (options.device, options.remembered) = (machine.device.clone(), seen.lock().clone());
         options.witness = Some(Arc::new(move |heads| *seen.lock() = heads.into()));
-        match machine.line.try_open(options) {
+        match machine.open(options) {
             Ok(ply) => machine.mount = Some((ply.clone(), User::new(ply.root()))),
             Err(_) if is_waiting || machine.line.switches.lock().away => {}
             Err(error) => return Err(format!("it cannot be opened: {error}")),
@@ -145,6 +182,7 @@ impl World {
                 let odds = [0.3, 0.7, 1.0, 1.0][self.dice.random_range(0..4)];
                 self.replicas[index].receive(&mut self.dice, odds);
             }
+            5..12 if self.machines[index].rack.is_some() => self.trouble_members(index, kind)?,
             _ if self.machines[index].mount.is_none() => self.mount(index)?,
             _ => self.use_mount(index, kind)?,
         }
@@ -159,6 +197,7 @@ impl World {
 
     fn use_mount(&mut self, index: usize, kind: u32) -> Verdict {
         let may_lack = self.setting == Setting::Folders || self.is_waiting(index);
+        let is_apart = matches!(self.setting, Setting::Apart(_)) && self.victim.is_some();
         let Machine { mount, line, .. } = &mut self.machines[index];
         let Some((ply, user)) = mount else { return Ok(()) };
         let (outcome, is_synced) = match kind {
@@ -183,6 +222,10 @@ impl World {
             Err(_) if line.switches.lock().away => {}
             Err(error) if !is_synced && usual.contains(&error.errno()) => {}
             Err(error) if !is_synced && error.is_damage() && may_lack => {}
+            Err(error) if is_apart && (error.is(Errno::IO) || error.is(Errno::AGAIN)) => {
+                // The call may have been half done, and so have left a content that the model does not know.
+                line.switches.lock().away = true;
+            }
             Err(error) => return Err(format!("a call has failed: {error}")),
         }
         mount.take_if(|_| (25..28).contains(&kind));
@@ -191,6 +234,7 @@ impl World {
 
     /// Ends all faults, and lets the devices talk until none has more to say.
     fn come_together(&mut self) -> Verdict {
+        self.heal_members()?;
         let mut before = Vec::new();
         for _ in 0..12 {
             let mut clocks = Vec::new();
@@ -217,7 +261,7 @@ impl World {
     fn judge(&mut self) -> Verdict {
         self.come_together()?;
         let mut plies: Vec<_> = self.machines.iter().map(|it| it.mount.as_ref().unwrap().0.clone()).collect();
-        let newcomer = self.machines[0].line.try_open(options(plyfs_core::Access::Read));
+        let newcomer = self.machines[0].open(options(plyfs_core::Access::Read));
         plies.push(newcomer.map_err(|error| format!("it cannot be opened: {error}"))?);
         let mut trees = Vec::new();
         for ply in &plies {
@@ -246,8 +290,10 @@ impl World {
         }
         empty(&*plies[0].root());
         self.come_together()?;
-        let stored = self.machines[0].line.try_open(options(plyfs_core::Access::Read)).unwrap().status().live;
+        let stored = self.machines[0].open(options(plyfs_core::Access::Read)).unwrap().status().live;
         let left = plies[0].status().stored + stored;
+        self.heal_members()?;
+        self.judge_members()?;
         if left == 0 { Ok(()) } else { Err(format!("{left} bytes of packs are left")) }
     }
 }
@@ -313,6 +359,17 @@ fn run(seed: u64, setting: Setting, sabotage: Sabotage) -> Verdict {
 fn devices_come_together_and_lose_nothing() {
     for seed in seeds(12) {
         for setting in [Setting::Server, Setting::Folders, Setting::Lagging] {
+            run(seed, setting, Sabotage::None)
+                .unwrap_or_else(|why| panic!("seed {seed}, {setting:?}: {why}"));
+        }
+    }
+}
+
+#[test]
+fn devices_share_a_group_whose_members_vanish_rot_and_fill_up() {
+    for seed in seeds(9) {
+        let shape = SHAPES[seed as usize % SHAPES.len()];
+        for setting in [Setting::Spare(shape), Setting::Apart(shape)] {
             run(seed, setting, Sabotage::None)
                 .unwrap_or_else(|why| panic!("seed {seed}, {setting:?}: {why}"));
         }
