@@ -1,6 +1,8 @@
 //! A stack over real folders that can be taken away, and a way to see all that a tree holds.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -46,7 +48,8 @@ impl Rig {
             away: Arc::default(),
             on_settle: Arc::default(),
         };
-        (0..16).for_each(|index| std::fs::create_dir(rig.store(index)).unwrap());
+        // With a mode of their own, since other tests change the umask.
+        (0..16).for_each(|index| DirBuilder::new().mode(0o755).create(rig.store(index)).unwrap());
         rig
     }
 

@@ -211,9 +211,11 @@ fn killed_in_rename(text: &str, how: Rename, done: usize) -> (Machine, impl Fn(&
         running.write(if how == Rename::NoReplace { "e/c" } else { "e/b" }, 0, &noise(2, 30_000));
     };
     let machine = machine(text, fill);
-    let members: Vec<_> = (plan_on(&machine, text).over.into_iter())
-        .map(|child| shapes::tower(child, Access::Write, false).open().unwrap())
-        .collect();
+    let open = |child: Plan| match &child.shape {
+        Shape::Store(open) => open(Access::Write).unwrap(),
+        _ => shapes::tower(child, Access::Write, false).open().unwrap(),
+    };
+    let members: Vec<_> = plan_on(&machine, text).over.into_iter().map(open).collect();
     for (index, member) in members.iter().enumerate() {
         crash(&**member, &[rename(&**member, "d/a", "e/b", how)]);
         if index < done {
