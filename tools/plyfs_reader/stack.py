@@ -109,10 +109,6 @@ class Stack:
                 parity = table.get("parity", 1) if kind == "erasure" else None
                 members = self.members(children, level + 1, False, is_top)
                 return Released(children, members, parity, volume_id, level).ply()
-            case "fscrypt":
-                raise ValueError(
-                    "the kernel encrypts it; docs/kernel-engine.md gives the way out"
-                )
         raise Newer(f"`{name}` is of a kind that only a newer reader knows")
 
     def encrypt(self, name: str, level: int, is_top: bool = False) -> Ply:

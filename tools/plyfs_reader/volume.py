@@ -22,7 +22,6 @@ from .vault import NOTE, Vault
 
 Table = dict[str, Any]
 
-FORMAT = 2
 LOCAL_URL = re.compile("(?:packed|album):(.*)", re.DOTALL)
 # What a malformed volume file may raise.
 MALFORMED = (*FAILURES, KeyError, TypeError, OverflowError, RecursionError)
@@ -99,15 +98,17 @@ def encode(value: object) -> bytes:
 
 def check_stack(document: Table, key: bytes) -> bytes:
     """Returns the stack key."""
-    if not 1 <= document["format"] <= FORMAT:
+    if "rewrite" in document:
+        raise ValueError(
+            "an upgrade or a rekey is unfinished, which only plyfs can finish"
+        )
+    if document["format"] != 1:
         raise ValueError("it has a format that only a newer reader knows")
     fingerprint = derive(key, "fingerprint", n=16)
     for entry in document["key"]:
         if bytes.fromhex(entry["fingerprint"]) == fingerprint:
             stack_key = unwrap(document, key, "stack key wrap", entry["stack_key"])
-            message = document["format"].to_bytes(4, "big") + bytes.fromhex(
-                document["id"]
-            )
+            message = (1).to_bytes(4, "big") + bytes.fromhex(document["id"])
             message += fingerprint + encode(document["stack"])
             if "deniable" in document:
                 message += encode(document["deniable"])

@@ -31,9 +31,75 @@ fn with_sample(archive: &Path, script: &str) {
     scene.script(&[include_str!("../samples/describe.sh"), "archive=$(cat archive)", setup, script].concat());
 }
 
+/// The samples of 0.1.0 that have an erasure, a split or a second encrypt ply.
+const READ_ONLY: [&str; 9] = [
+    "encrypt-twice",
+    "erasure",
+    "erasure-killed",
+    "erasure-objects",
+    "erasure-renaming",
+    "erasure-stale",
+    "nested",
+    "split",
+    "split-killed",
+];
+
+fn first(name: &str) -> PathBuf {
+    releases()[0].join(format!("{name}.tar.gz"))
+}
+
 #[test]
-fn every_sample_is_whole_and_can_be_changed() {
+fn released_codes_are_whole_and_read_only() {
+    for name in READ_ONLY {
+        with_sample(
+            &first(name),
+            r#"
+            before=$(objects vault | grep -v toml)
+            by recovery-key export "$volume" out --keep-privileges; intact out
+            by passphrase mount "$volume" mnt --allow-other; intact mnt
+            [ "$(du -k mnt/holes | cut -f 1)" -lt 150 ]
+            fails 'Read-only file system' touch mnt/new
+            "$PLYFS" unmount mnt
+            { by recovery-key check "$volume" || equal $? 4; } | grep ' 0 damaged'
+            equal "$(objects vault | grep -v toml)" "$before"
+            "#,
+        );
+    }
+}
+
+#[test]
+fn released_codes_do_without_the_stores_that_they_can_spare() {
+    let cases = [
+        ("erasure-killed", "a"),
+        ("erasure-objects", "b"),
+        ("erasure-renaming", "b"),
+        ("erasure-stale", "c"),
+        ("nested", "{a,d,f,g}"),
+    ];
+    for (name, lost) in cases {
+        let script = r#"by recovery-key export "$volume" out --keep-privileges; intact out"#;
+        with_sample(&first(name), &format!("rm -r vault/{lost}; {script}"));
+    }
+}
+
+#[test]
+fn rot_in_released_erasure_is_read_around_and_reported() {
+    with_sample(
+        &first("erasure"),
+        r#"
+        piece=$(find vault/a -name .plyfs -prune -o -type f -size -20k -size +12k -print | sed -n 1p)
+        touch -r "$piece" times; printf rot | dd of="$piece" bs=1 seek=4200 conv=notrunc status=none
+        touch -r times "$piece"
+        by recovery-key export "$volume" out --keep-privileges; intact out
+        fails 'in store `a`, they are wrong' by recovery-key check "$volume"
+        "#,
+    );
+}
+
+#[test]
+fn every_other_sample_is_whole_and_can_be_changed() {
     let archives = releases().into_iter().flat_map(|release| sorted_entries(&release));
+    let archives = archives.filter(|path| !READ_ONLY.map(first).contains(path));
     for archive in archives.filter(|path| !path.ends_with("tree.txt") && !path.ends_with("kernel.tar.gz")) {
         with_sample(
             &archive,
@@ -56,7 +122,7 @@ fn every_sample_is_whole_and_can_be_changed() {
 fn released_object_stores_migrate_with_no_pack_rewritten() {
     for name in ["packed", "packed-killed", "album", "mirror-objects"] {
         with_sample(
-            &releases()[0].join(format!("{name}.tar.gz")),
+            &first(name),
             r#"
             # Each store has one object of 16 KiB, which is a pack.
             packs=$(find vault -type f -size +10k); before=$(objects vault)
@@ -84,7 +150,7 @@ fn a_released_mirror_keeps_its_good_copies_through_its_first_resync() {
     for name in ["mirror-killed", "mirror-stale"] {
         for store in ["sed -n 1p", "sed -n 2p"] {
             with_sample(
-                &releases()[0].join(format!("{name}.tar.gz")),
+                &first(name),
                 &format!(
                     r#"
                     # The largest file of which both stores have the same copy.

@@ -1,18 +1,37 @@
 //! The way out: `tools/plyfs_read.py`, which follows the documents alone, extracts what a mount shows.
 
-use crate::harness::Volume;
+use crate::harness::{Setup, Volume};
 
 /// Debian's Python, because it sees the packages that `scripts/test` installs.
 const TOOLS: &str = concat!(
     "tools='",
     env!("CARGO_MANIFEST_DIR"),
     r#"/../../tools'
-    careful_reader() { /usr/bin/python3 "$tools/plyfs_read.py" "$@"; }
+    careful_reader() { /usr/bin/python3 -B "$tools/plyfs_read.py" "$@"; }
     reader() { careful_reader --keep-privileges "$@"; }
     with_key() {
-        PYTHONPATH=$tools /usr/bin/python3 -Bc "from plyfs_read import *
+        PYTHONPATH=$tools /usr/bin/python3 -Bc "import os, sys
+from plyfs_reader.crypto import *
+from plyfs_reader.volume import *
 key = recovery_key(Path('recovery-key').read_text())
 $1" "${@:2}"
+    }
+    # made FLAG...: makes the volume `vault`, with a small tree that `plain` has too.
+    made() {
+        [ -e plain/noise ] || {
+            noise 300000 > plain/noise; seq 30000 > plain/text; mkdir plain/folder; ln plain/text plain/folder/hard
+            ln -s "$(printf 'far/%.0s' {1..300})" plain/link; setfattr -n user.note -v text plain/text
+        }
+        rm -rf vault a b c d e f g
+        plyfs init vault --kdf cheap --passphrase-file passphrase "$@" > recovery-key
+        attach vault mount; cp -a plain/. mount; plyfs unmount mount
+    }
+    gives_plain() { rm -rf out; reader "$@" out < passphrase; same_trees plain out; }
+    # rot FOLDER PAGE: spoils that page of each large file.
+    rot() {
+        find "$1" -type f -size +40k | while read -r file; do
+            echo rot | dd of="$file" bs=1 seek=$(($2 * 4096 + 99)) conv=notrunc status=none
+        done
     }
     # stored_at TIME: the stored entry with that mtime.
     stored_at() { find store -newermt "@$(($1 - 1))" ! -newermt "@$1"; }
@@ -264,4 +283,175 @@ fn plain_entries_of_a_transparent_volume_are_not_left_out_in_silence() {
     let mut volume = made_with("--transparent");
     volume.unmount();
     run(&volume, "echo text > store/old; fails 'it is plain' reader store out < passphrase");
+}
+
+/// Runs a script beside no mount.
+fn run_alone(script: &str) {
+    let mut volume = Volume::new();
+    volume.unmount();
+    run(&volume, script);
+}
+
+#[test]
+fn the_samples_give_their_tree() {
+    let script = r#"
+        for archive in "$tools"/../crates/plyfs/tests/samples/*/*.tar.gz; do
+            # The reader takes one key, and neither plain entries nor the kernel's.
+            [[ ! $archive =~ /(keys|transparent|kernel).tar.gz ]] || continue
+            echo "$archive"; mkdir sample; cd sample
+            tar --extract --file "$archive" --xattrs --xattrs-include='*' --numeric-owner --no-overwrite-dir
+            secret=recovery-key
+            [[ ! $archive =~ /(album|packed-killed).tar.gz ]] || secret=passphrase
+            [[ $archive != */nested.tar.gz ]] || rm -r vault/{a,d,f,g}
+            [[ $archive != */erasure-stale.tar.gz ]] || rot vault/b 1
+            reader "$(cat volume)" out < $secret
+            describe out | diff "${archive%/*}/tree.txt" - >&2
+            cd ..; rm -r sample
+        done"#;
+    run_alone(&[include_str!("../samples/describe.sh"), script].concat());
+}
+
+#[test]
+fn an_object_store_gives_the_tree_by_either_secret() {
+    for (url, flags) in [("packed:store", "--cipher chacha20-poly1305"), ("album:store", "")] {
+        let mut volume = Volume::at(Setup::shared(), url, Vec::new());
+        volume.unmount();
+        volume.outside(&format!(
+            "rm -r store; plyfs init {url} --kdf cheap --passphrase-file passphrase {flags} > recovery-key"
+        ));
+        volume.mount();
+        volume.inside(TREE);
+        // Commits after a checkpoint, which change a file that has too many extents to be stated whole.
+        volume.remount();
+        volume.inside(
+            "for round in 0 1 2; do
+                for at in {0..140}; do
+                    echo $round | dd of=scattered bs=1 seek=$((at * 70000 + round)) conv=notrunc status=none
+                    [ $round = 0 ] || break
+                done
+                sync scattered
+            done
+            seq 40000 > text; echo changed | dd of=text bs=1 seek=70000 conv=notrunc status=none
+            mv size-1 a/moved; rm size-4015; truncate -s 5000 size-300000; chmod 600 size-8081; sync .",
+        );
+        volume.kill();
+        run(&volume, r#"reader "$STORE" first < passphrase; reader "$STORE" second < recovery-key"#);
+        volume.mount();
+        run(
+            &volume,
+            r#"extracted first; extracted second; [ "$(stat -c %b first/hole)" -lt 200 ]
+            exits 12 reader "$STORE" third <<< wrong"#,
+        );
+    }
+}
+
+#[test]
+fn object_stores_that_were_changed_apart_give_the_tree_that_a_mount_shows() {
+    let mut volume = Volume::packed();
+    volume.inside(
+        "mkdir gone p q; for name in both edited moved twice mode gone/old linked; do echo start > $name; done
+        ln linked link",
+    );
+    volume.unmount();
+    run(
+        &volume,
+        r#"
+        # on STORE SCRIPT: as a device of its own.
+        on() { XDG_STATE_HOME=$SANDBOX/$1.state attach packed:$1 mount; (cd mount; eval "$2"); plyfs unmount mount; }
+        cp -a store one; cp -a store two
+        on one 'echo one >> both; echo one >> edited; rm moved; mv twice here; chmod 600 mode; rm -r gone; mv p q
+            mkdir new; echo one > new/a; echo one > new/same; echo one > clash.txt; echo one >> linked'
+        on two 'echo two >> both; rm edited; mv moved away; mv twice there; echo two >> mode; echo two > gone/new; mv q p
+            mkdir new; echo two > new/b; echo two > new/same; mkdir clash.txt; echo two >> link'
+        for round in 1 2; do
+            cp -an one/. two/. store
+            rm -rf out; reader packed:store out < passphrase
+            attach packed:store mount --read-only; extracted out; plyfs unmount mount
+            [ "$(find out -name '*(conflict*' | wc -l)" -ge 4 ]
+            # One device commits its repairs, and the other goes on without them.
+            cp -an two/. one; on one 'echo later > later; rm -f here there'
+            on two 'echo again >> both; chmod 640 new/same'
+        done"#,
+    );
+}
+
+#[test]
+fn lost_parts_of_an_object_store_are_reported() {
+    let mut volume = Volume::packed();
+    volume.inside("noise 300000 > large; sync large; echo small > small; sync small");
+    volume.kill();
+    run(
+        &volume,
+        r#"cp -a store whole; rot store 3
+        exits 1 reader packed:store out < passphrase 2> said
+        equal "$(cat out/small) $(grep -c '^error: ./large: bytes .* are damaged' said)" 'small 1'
+        equal "$(cmp -l out/large <(noise 300000) | wc -l | awk '{ print ($1 > 4000 && $1 <= 4080) }')" 1
+        last=$(ls -t whole/log/* | head -n 1)
+        echo rot | dd of="$last" bs=1 seek=99 conv=notrunc status=none
+        fails 'its changes are left out' reader packed:whole older < passphrase
+        cmp older/large <(noise 300000)"#,
+    );
+}
+
+#[test]
+fn a_group_gives_the_tree_while_its_stores_are_enough() {
+    run_alone(
+        r#"made --erasure a packed:b
+        gives_plain vault; gives_plain packed:b
+        rot vault 1; rot a 2; gives_plain a
+        mv b moved; fails 'are damaged' reader a partly < passphrase
+        gives_plain packed:moved
+        made --split a album:b
+        gives_plain album:b
+        mv a away; fails 'too few stores' reader vault none < passphrase
+        gives_plain vault --store "$(sed -n 's/^name = "\(.*\)"/\1/p' away/.plyfs/store.toml)=away"
+        made --erasure a b --cipher deterministic
+        rm -r a; gives_plain b"#,
+    );
+}
+
+/// The Reed-Solomon code has two forms, and these widths are on either side of each rule that chooses one.
+#[test]
+fn erasure_of_any_parity_does_without_its_data_stores() {
+    run_alone(
+        r#"for code in '2 a b c' '2 a b c d' '3 a b c d' '3 a b c d e f'; do
+            read -r parity stores <<< "$code"
+            made --erasure $stores --parity "$parity"
+            rm -r vault $(echo a b | cut -d ' ' -f "1-$((parity - 1))")
+            gives_plain c
+        done"#,
+    );
+}
+
+#[test]
+fn a_nested_stack_gives_the_tree() {
+    run_alone(
+        r#"table() { printf '[%s]\nkind = "%s"\n%s\n' "$@"; }
+        {
+            table top split 'over = ["code", "copies"]'
+            table code erasure 'over = ["a", "watch", "sealed"]'; table watch trace 'over = "b"'
+            table sealed encrypt 'over = "twice"'; table twice encrypt 'over = "c"'
+            table copies mirror 'over = ["d", "e"]'
+            for name in a b c; do table $name folder "path = '$name'"; done
+            table d objects 'url = "packed:d"'; table e objects 'url = "album:e"'
+        } > stack.toml
+        made --stack stack.toml
+        rm -r vault/a vault/d; gives_plain vault"#,
+    );
+}
+
+#[test]
+fn a_mirror_of_folders_gives_its_newest_copy() {
+    run_alone(
+        r#"made --mirror a b
+        # alone STORE NAME: writes a file while the other stores are away.
+        alone() {
+            mkdir away; for store in vault a b; do [ $store = "$1" ] || mv $store away; done
+            attach "$1" mount --degraded; echo new > "mount/$2"; plyfs unmount mount
+            mv away/* .; rmdir away
+        }
+        rot vault 1; rot a 2; gives_plain vault
+        alone b new; echo new > plain/new; gives_plain vault
+        alone a other; fails 'it has changes that' reader vault partly < passphrase"#,
+    );
 }
