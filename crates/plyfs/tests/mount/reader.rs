@@ -30,7 +30,9 @@ $1" "${@:2}"
     # rot FOLDER PAGE: spoils that page of each large file.
     rot() {
         find "$1" -type f -size +40k | while read -r file; do
+            touch -r "$file" times
             echo rot | dd of="$file" bs=1 seek=$(($2 * 4096 + 99)) conv=notrunc status=none
+            touch -r times "$file"
         done
     }
     # stored_at TIME: the stored entry with that mtime.
@@ -396,16 +398,16 @@ fn lost_parts_of_an_object_store_are_reported() {
 #[test]
 fn a_group_gives_the_tree_while_its_stores_are_enough() {
     run_alone(
-        r#"made --erasure a packed:b
+        r#"made --erasure a packed:b c
         gives_plain vault; gives_plain packed:b
-        rot vault 1; rot a 2; gives_plain a
+        rot a 1; rot c 2; gives_plain a
         mv b moved; fails 'are damaged' reader a partly < passphrase
         gives_plain packed:moved
         made --split a album:b
         gives_plain album:b
         mv a away; fails 'too few stores' reader vault none < passphrase
         gives_plain vault --store "$(sed -n 's/^name = "\(.*\)"/\1/p' away/.plyfs/store.toml)=away"
-        made --erasure a b --cipher deterministic
+        made --erasure a b c --cipher deterministic
         rm -r a; gives_plain b"#,
     );
 }
@@ -414,11 +416,11 @@ fn a_group_gives_the_tree_while_its_stores_are_enough() {
 #[test]
 fn erasure_of_any_parity_does_without_its_data_stores() {
     run_alone(
-        r#"for code in '2 a b c' '2 a b c d' '3 a b c d' '3 a b c d e f'; do
+        r#"for code in '2 a b c d' '2 a b c d e' '3 a b c d e' '3 a b c d e f g'; do
             read -r parity stores <<< "$code"
             made --erasure $stores --parity "$parity"
-            rm -r vault $(echo a b | cut -d ' ' -f "1-$((parity - 1))")
-            gives_plain c
+            rm -r $(cut -d ' ' -f "1-$parity" <<< "$stores")
+            gives_plain vault
         done"#,
     );
 }
@@ -443,14 +445,14 @@ fn a_nested_stack_gives_the_tree() {
 #[test]
 fn a_mirror_of_folders_gives_its_newest_copy() {
     run_alone(
-        r#"made --mirror a b
+        r#"made --mirror a b c
         # alone STORE NAME: writes a file while the other stores are away.
         alone() {
-            mkdir away; for store in vault a b; do [ $store = "$1" ] || mv $store away; done
+            mkdir away; for store in a b c; do [ $store = "$1" ] || mv $store away; done
             attach "$1" mount --degraded; echo new > "mount/$2"; plyfs unmount mount
             mv away/* .; rmdir away
         }
-        rot vault 1; rot a 2; gives_plain vault
+        rot a 1; rot c 2; gives_plain vault
         alone b new; echo new > plain/new; gives_plain vault
         alone a other; fails 'it has changes that' reader vault partly < passphrase"#,
     );
