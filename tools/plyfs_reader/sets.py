@@ -109,6 +109,8 @@ class Sets:
         return forked if self.get(forked := member.forked()) else None
 
     def add(self, member: Member, version: Version) -> None:
+        if member.node in self.ghosts and member.node not in self.versions:
+            self.keep_access(member.node, self.ghosts[member.node])
         self.versions.setdefault(member.node, {})[member.dot] = version
 
     def keep_access(self, node: int, version: Version) -> None:

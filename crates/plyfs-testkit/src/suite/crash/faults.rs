@@ -43,7 +43,7 @@ impl Run<'_> {
                 self.note(format!("a kill is due after {steps} steps"));
                 self.machine.kill_after(steps as u32);
             }
-            Fault::Failure if self.allow_failure(store) => {
+            Fault::Failure => {
                 let calls = self.cue.luck.below(4 * within);
                 self.note(format!("store {store} will fail once, after {calls} calls"));
                 self.machine.fail_after(store, calls);
@@ -51,23 +51,25 @@ impl Run<'_> {
             Fault::Full => {
                 for store in if self.cue.dice.percent(30) { stores } else { store..store + 1 } {
                     let room = self.cue.luck.below(within / 3 + 1);
-                    if self.allow_failure(store) {
-                        self.note(format!("store {store} has room for {room} pages"));
-                        self.machine.fill(store, room);
-                    }
+                    self.note(format!("store {store} has room for {room} pages"));
+                    self.machine.fill(store, room);
                 }
             }
-            Fault::Absence if !self.machine.is_away(store) && self.allow_absence(store) => {
+            Fault::Absence if self.may_leave(store) => {
                 let steps = self.cue.luck.below(within);
                 self.note(format!("store {store} leaves after {steps} steps"));
                 self.machine.unplug_after(store, steps);
             }
-            Fault::Failure | Fault::Absence => {}
+            Fault::Absence => {}
         }
     }
 
+    fn may_leave(&self, store: usize) -> bool {
+        self.trial.layout.has_mirror() && !self.machine.is_away(store)
+    }
+
     pub(super) fn leave(&mut self, store: usize) {
-        if !self.machine.is_away(store) && self.allow_absence(store) {
+        if self.may_leave(store) {
             self.note(format!("store {store} leaves"));
             self.machine.unplug(store);
             if self.life.has_begun {
@@ -90,7 +92,7 @@ impl Run<'_> {
             return;
         }
         let is_spare = !self.life.stumbled && self.standing.must_serve(!self.life.troubled);
-        let may_lose = !self.life.has_begun || (is_spare && self.trial.layout.has_mirror());
+        let may_lose = !self.life.has_begun || is_spare;
         if may_lose && mix(self.cue.salt, store as u64).is_multiple_of(2) {
             self.note(format!("store {store} returns, after a power cut of its own"));
             self.cut_power(store);
@@ -98,7 +100,7 @@ impl Run<'_> {
                 self.life.lost_power = true;
             } else {
                 self.promises.crashed(true);
-                self.lost_power = self.trial.layout.has_mirror();
+                self.lost_power = true;
             }
         } else {
             self.note(format!("store {store} returns"));

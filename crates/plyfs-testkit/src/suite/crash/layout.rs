@@ -13,8 +13,6 @@ pub enum Layout {
     Encrypt(Box<Layout>),
     /// Each member has a whole copy.
     Mirror(Vec<Layout>),
-    /// Each member has a piece of each file, and so many of them are needed.
-    Coded(usize, Vec<Layout>),
 }
 
 impl Layout {
@@ -22,12 +20,8 @@ impl Layout {
         match self {
             Self::Store => &[],
             Self::Encrypt(child) => std::slice::from_ref(child),
-            Self::Mirror(members) | Self::Coded(_, members) => members,
+            Self::Mirror(members) => members,
         }
-    }
-
-    pub(super) fn needed(&self) -> usize {
-        if let Self::Coded(needed, _) = self { *needed } else { 1 }
     }
 
     /// For each store, the plies above it, from the top.
@@ -43,25 +37,9 @@ impl Layout {
         if let Self::Store = self { 1 } else { self.members().iter().map(Self::stores).sum() }
     }
 
-    /// How many stores, whichever they are, it can do without.
-    pub fn spare(&self) -> usize {
-        let mut costs: Vec<_> = self.members().iter().map(|member| member.spare() + 1).collect();
-        costs.sort_unstable();
-        costs.iter().take(costs.len() + 1 - self.needed()).sum::<usize>().saturating_sub(1)
-    }
-
     /// Whether there is a mirror anywhere in it.
     pub fn has_mirror(&self) -> bool {
         matches!(self, Self::Mirror(_)) || self.members().iter().any(Self::has_mirror)
-    }
-
-    /// Whether there is a code anywhere in it.
-    pub fn has_code(&self) -> bool {
-        matches!(self, Self::Coded(..)) || self.members().iter().any(Self::has_code)
-    }
-
-    pub(super) fn has_encrypt(&self) -> bool {
-        matches!(self, Self::Encrypt(_)) || self.members().iter().any(Self::has_encrypt)
     }
 
     /// Whether a mirror's copy of a file within this store would be stored as other bytes.
@@ -72,13 +50,12 @@ impl Layout {
     }
 
     /// The stores whose files may be damaged, and for each whether rot shows there. Such a store has a whole copy
-    /// of each file, and not the only one. A code's recovery takes a damaged piece for the trace of a crash.
+    /// of each file, and not the only one.
     pub(super) fn copies(&self) -> Vec<(usize, bool)> {
         let has = |path: &[&Self], test: fn(&Self) -> bool| path.iter().any(|ply| test(ply));
         let paths = self.paths().into_iter().enumerate();
         paths
             .filter(|(_, path)| has(path, |ply| matches!(ply, Self::Mirror(members) if members.len() > 1)))
-            .filter(|(_, path)| !has(path, |ply| matches!(ply, Self::Coded(..))))
             .map(|(store, path)| (store, has(&path, |ply| matches!(ply, Self::Encrypt(_)))))
             .collect()
     }

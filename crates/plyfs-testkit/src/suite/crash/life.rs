@@ -105,11 +105,10 @@ impl Run<'_> {
                 return self.after_failure(stack);
             }
         }
-        self.allowance.resynced(self.is_whole() && self.machine.refusals() == 0);
         if !self.is_whole() {
             return if self.wounds.is_empty() { Some(()) } else { self.check(stack.top(), Depth::Read) };
         }
-        if !behind.is_empty() && !self.codes_excuse_failure() {
+        if !behind.is_empty() {
             broken("a resync left a store behind", format!("{behind:?}, and gave {outcome:?}"));
         }
         if !self.wounds.is_empty() {
@@ -176,7 +175,6 @@ impl Run<'_> {
         if self.life.has_begun && !self.life.unmounted {
             self.last_end = self.last_end.max(End::Kill);
         }
-        self.allowance.ended(self.last_end != End::Unmount);
         self.life = Life::default();
         self.note(if power_cut { "== power cut" } else { "== the process ends" });
         self.machine.restart();
@@ -185,9 +183,6 @@ impl Run<'_> {
         }
         self.promises.crashed(self.lost_power);
         self.lost_power &= self.trial.layout.has_mirror();
-        if self.must_all_return() {
-            self.stores().for_each(|store| self.bring_back(store));
-        }
     }
 
     fn is_whole(&self) -> bool {
@@ -249,6 +244,6 @@ impl Run<'_> {
     }
 
     pub(super) fn may_fail(&self) -> bool {
-        (self.life.stumbled && self.trial.layout.has_mirror()) || self.codes_excuse_failure()
+        if self.trial.layout.has_mirror() { self.life.stumbled } else { self.machine.refusals() > 0 }
     }
 }

@@ -4,7 +4,6 @@
 //! [`standing`] when the stack may refuse, and [`wounds`] what damage to one copy may cost.
 
 mod choose;
-mod codes;
 mod faults;
 mod layout;
 mod life;
@@ -25,7 +24,6 @@ use super::script::{Cue, Player, perform};
 use super::stack::{Build, Stack, Start, exact_records};
 use crate::{Machine, seeds};
 use choose::Open;
-use codes::Allowance;
 pub use layout::Layout;
 use life::{End, Life};
 use plot::Step;
@@ -37,16 +35,10 @@ use wounds::{Effect, Wounds};
 #[derive(Clone, Debug)]
 pub struct Trial {
     /// How it stands on its stores. With a mirror in it, any stores leave at any moment, and copies are damaged.
-    /// Without one, only as many leave as it can spare, and none between a crash and its recovery.
     pub layout: Layout,
     /// Whether the stores have no journal, or the stack is excused as if they had none: a file with nothing synced
     /// since it was empty may then give `EIO` after a power cut.
     pub no_journal: bool,
-    /// Whether such a file may also hold any bytes.
-    pub arbitrary_bytes: bool,
-    /// Whether a power cut may keep a later change of names and lose an earlier one, as when each of several
-    /// stores decides for some. Otherwise the names must be those of one earlier moment.
-    pub mixed_names: bool,
     /// Whether a call that gives `ENOSPC` may drop what is unsynced, as over a store that can hold no room for it.
     pub drops_when_full: bool,
     /// Whether files grow past 1 MiB, which is slower.
@@ -66,8 +58,6 @@ impl Default for Trial {
         Self {
             layout: Layout::Store,
             no_journal: false,
-            arbitrary_bytes: false,
-            mixed_names: false,
             drops_when_full: false,
             large_files: false,
             ignore_syncs: false,
@@ -151,7 +141,6 @@ struct Run<'a> {
     promises: Promises,
     standing: Standing,
     wounds: Wounds,
-    allowance: Allowance,
 }
 
 impl<'a> Run<'a> {
@@ -185,7 +174,6 @@ impl<'a> Run<'a> {
             promises: Promises::new(trial),
             standing: Standing::new(&trial.layout),
             wounds: Wounds::new(exact_records(seed) != Some(usize::MAX)),
-            allowance: Allowance::default(),
         }
     }
 

@@ -104,13 +104,13 @@ impl Plot<'_> {
             self.steps.push(Step::Resync);
             self.maybe_with_damage(40, Step::Repair);
             self.maybe_with_damage(60, Step::Spoil);
-            self.maybe(if self.trial.layout.has_mirror() { 15 } else { 30 }, Step::Leave);
+            self.maybe(15, Step::Leave);
         }
     }
 
     fn work(&mut self, calls: u64) {
         let mut steps = vec![Step::Work; self.dice.below(calls) as usize];
-        let spare = self.trial.layout.spare().clamp(1, 2);
+        let spare = (self.trial.layout.stores() - 1).clamp(1, 2);
         let faults = [(60, Fault::Kill), (25, Fault::Failure), (15, Fault::Full)];
         let absence = (if self.trial.layout.has_mirror() { 30 } else { 60 }, Fault::Absence);
         for (percent, fault) in faults.into_iter().chain(std::iter::repeat_n(absence, spare)) {

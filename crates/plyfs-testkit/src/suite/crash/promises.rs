@@ -49,8 +49,6 @@ pub(super) struct Promise {
     pub is_written_off: bool,
     /// It has not changed since all stores were equal.
     pub is_replicated: bool,
-    /// The survey under way may find it empty.
-    may_be_emptied: bool,
     /// It cannot have a hole.
     pub is_dense: bool,
 }
@@ -139,7 +137,6 @@ impl Promises {
             forfeit: false,
             is_written_off: false,
             is_replicated: false,
-            may_be_emptied: false,
             is_dense: true,
         };
         self.nodes.insert(id, promise);
@@ -173,10 +170,6 @@ impl Promises {
             .filter(|(_, named)| **named == id)
             .map(|(place, _)| place.clone())
             .collect()
-    }
-
-    pub fn has_forfeit(&self) -> bool {
-        self.names().values().any(|&id| self.node(id).forfeit)
     }
 
     pub fn has_written_off(&self) -> bool {
@@ -242,7 +235,7 @@ impl Promises {
         };
         if !self.trees.contains(&found) {
             let (trees, found): (Vec<_>, _) = (self.trees.iter().map(firm).collect(), firm(&found));
-            if !(trees.contains(&found) || (self.trial.mixed_names && is_mixture(&trees, &found))) {
+            if !trees.contains(&found) {
                 let brief = |names: &Names| {
                     format!("{:?}", names.iter().map(|(place, id)| (show(place), id)).collect::<Vec<_>>())
                 };
@@ -253,41 +246,20 @@ impl Promises {
                 );
             }
         }
-        self.allow_for_mixed_pieces(&found);
         self.trees.retain(|names| *names != found);
         self.trees.push(found);
     }
 
-    /// A code's recovery empties a file if its pieces are of two files that have had its name in turn. It may keep
-    /// the owner of the one that was removed.
-    fn allow_for_mixed_pieces(&mut self, found: &Names) {
-        for (place, &id) in found {
-            let was_taken = self.trees.iter().any(|names| names.get(place).is_some_and(|&other| other != id));
-            if was_taken
-                && self.nodes.get(&id).is_some_and(|node| node.kind == Kind::File)
-                && !self.is_surely_named(id)
-            {
-                self.node_mut(id).may_be_emptied = self.trial.mixed_names;
-            }
-        }
-    }
-
     /// Holds what was read to the promise. If it is the whole file, it becomes the present version.
     pub fn judge(&mut self, id: Id, mut found: Reading) {
-        let arbitrary = self.trial.arbitrary_bytes;
         let node = self.node_mut(id);
         if node.is_written_off {
             return;
         }
-        if std::mem::take(&mut node.may_be_emptied) && found.len == 0 {
-            node.change(None, Vec::clear);
-        }
         if let Some(damage) = found.damage.as_ref().filter(|_| !node.forfeit) {
             broken("a file is damaged", format!("node {id}: {damage}"));
         }
-        if let Err(wrong) = found.fits(&node.history)
-            && !(node.forfeit && arbitrary)
-        {
+        if let Err(wrong) = found.fits(&node.history) {
             broken("a file reads wrongly", format!("node {id}: {wrong}"));
         }
         node.is_dense &= !node.in_doubt;
@@ -302,14 +274,6 @@ impl Promises {
             (node.in_doubt, node.forfeit) = (false, false);
         }
     }
-}
-
-/// Whether each name is as it was in one of the trees, and no node is lost that all of them have.
-fn is_mixture(trees: &[Names], found: &Names) -> bool {
-    let mut places = trees.iter().chain([found]).flat_map(Names::keys);
-    let has = |names: &Names, id: &Id| names.values().any(|named| named == id);
-    places.all(|place| trees.iter().any(|names| names.get(place) == found.get(place)))
-        && trees[0].values().all(|id| has(found, id) || !trees.iter().all(|names| has(names, id)))
 }
 
 /// A place, short enough for a message.

@@ -1,7 +1,7 @@
 //! Which members of each ply are complete, as far as can be told from outside. That says when a stack may refuse.
 //!
 //! The suite does not know when a ply notices an absence, nor which member it recovers from. So it keeps every set
-//! of members that may be the complete ones. A stack must serve if each such set has enough members at hand.
+//! of members that may be the complete ones. A stack must serve if each such set has a member at hand.
 //!
 //! * A member that is away or fails may fall behind, and does if it misses an acknowledged change.
 //! * A crash leaves all members complete, but apart. If their recovery is cut short, only its source need be.
@@ -36,7 +36,6 @@ pub(super) enum Standing {
 #[derive(Clone)]
 pub(super) struct Members {
     members: Vec<Standing>,
-    needed: u32,
     /// Each set that may be that of the complete members.
     complete: BTreeSet<Set>,
     /// Those that may differ from the others in what was never synced.
@@ -50,10 +49,6 @@ impl Members {
 
     fn those(&self, test: impl Fn(&Standing) -> bool) -> Set {
         self.members.iter().enumerate().map(|(index, member)| Set::from(test(member)) << index).sum()
-    }
-
-    fn suffice(&self, members: Set) -> bool {
-        members.count_ones() >= self.needed
     }
 }
 
@@ -69,7 +64,6 @@ impl Standing {
             members => Self::Ply(Members {
                 complete: [(1 << members.len()) - 1].into(),
                 members: members.iter().map(|member| Self::numbered(member, stores)).collect(),
-                needed: layout.needed() as u32,
                 apart: 0,
             }),
         }
@@ -81,7 +75,7 @@ impl Standing {
             Self::Store(index) => stores >> index & 1 == 1,
             Self::Ply(ply) => {
                 let at_hand = ply.those(|member| member.must_serve(stores));
-                ply.complete.iter().all(|complete| ply.suffice(complete & at_hand))
+                ply.complete.iter().all(|complete| complete & at_hand != 0)
             }
         }
     }
@@ -92,7 +86,7 @@ impl Standing {
             Self::Store(_) => self.must_serve(stores),
             Self::Ply(ply) => {
                 let at_hand = ply.those(|member| member.may_serve(stores));
-                ply.complete.iter().any(|complete| ply.suffice(complete & at_hand))
+                ply.complete.iter().any(|complete| complete & at_hand != 0)
             }
         }
     }
@@ -112,11 +106,11 @@ impl Standing {
     /// Learns from the fact that these stores, which [may serve](Self::may_serve), have.
     pub fn served(&mut self, stores: Set) {
         let Self::Ply(ply) = self else { return };
-        let (at_hand, needed) = (ply.those(|member| member.may_serve(stores)), ply.needed);
-        ply.complete.retain(|complete| (complete & at_hand).count_ones() >= needed);
+        let at_hand = ply.those(|member| member.may_serve(stores));
+        ply.complete.retain(|complete| complete & at_hand != 0);
         let used = ply.complete.iter().fold(0, |used, complete| used | complete & at_hand);
         for (index, member) in ply.members.iter_mut().enumerate() {
-            if used.count_ones() == needed && used >> index & 1 == 1 {
+            if used == 1 << index {
                 member.served(stores);
             }
         }
@@ -127,7 +121,7 @@ impl Standing {
         let Self::Ply(ply) = self else { return };
         let at_hand = ply.those(|member| member.may_serve(stores.reachable));
         let complete = ply.complete.iter().map(|complete| complete & at_hand);
-        ply.complete = complete.filter(|&complete| ply.suffice(complete)).collect();
+        ply.complete = complete.filter(|&complete| complete != 0).collect();
         for (index, member) in ply.members.iter_mut().enumerate() {
             if member.must_serve(stores.steady) && ply.complete.iter().all(|set| set >> index & 1 == 1) {
                 member.changed(stores);
@@ -153,9 +147,9 @@ impl Standing {
                 _ => before & steady,
             };
             let most = if copies { before | reachable } else { before };
-            if ply.suffice(before & reachable) {
+            if before & reachable != 0 {
                 let between = (least..=most).filter(|after| after & least == least && after | most == most);
-                next.extend(between.filter(|after| ply.suffice(after & reachable)));
+                next.extend(between.filter(|after| after & reachable != 0));
             } else {
                 next.insert(before);
             }
