@@ -21,11 +21,12 @@ pub(super) struct Link {
     /// What its journal holds for each file, by the file's id.
     pub(super) changes: HashMap<u64, Arc<Changes>>,
     state_file: Arc<dyn Node>,
-    /// By the address of a directory, which is held so that it keeps that address.
-    redirects: Mutex<HashMap<usize, (Arc<dyn Node>, Redirects)>>,
+    /// By the address of a directory.
+    redirects: Mutex<HashMap<usize, Redirects>>,
 }
 
-type Redirects = HashMap<OsString, Redirect>;
+/// A directory, which is held so that it keeps its address, and its names that are redirected.
+type Redirects = (Arc<dyn Node>, HashMap<OsString, Redirect>);
 
 /// A directory of a member, and a name in it.
 pub(super) type Place = (Arc<dyn Node>, OsString);
@@ -80,7 +81,7 @@ impl Link {
 
     pub(super) fn redirect(&self, (directory, name): Place, redirect: Redirect) {
         let mut all = self.redirects.lock();
-        let known = all.entry(Arc::as_ptr(&directory).addr()).or_insert((directory, Redirects::default()));
+        let known = all.entry(Arc::as_ptr(&directory).addr()).or_insert((directory, HashMap::default()));
         known.1.insert(name, redirect);
     }
 

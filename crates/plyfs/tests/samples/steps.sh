@@ -11,7 +11,7 @@ ply() { plyfs "$@" --passphrase-file passphrase; }
 
 # begin KIND VOLUME FLAG...: makes the volume, in a folder of its own that becomes the working directory.
 begin() {
-  mkdir -p "$work/$1" && cd "$work/$1"
+  mkdir -p "$work/$1" && cd "$work/$1" || exit
   echo "$2" > volume
   echo 'sample pässphrase' > passphrase
   ply init "${@:2}" > recovery-key 2> "$work/log" || { cat "$work/log" >&2; return 1; }
