@@ -165,7 +165,14 @@ impl Assembly {
         let (on_files, lagging) = (self.tower.catch_up(), self.lagging());
         let trees = self.spread_trees(&stack).into_iter().rev();
         let in_use = trees.filter(|(tree, _)| !lagging.contains_key(&tree.head.name));
-        (in_use.map(|(_, open)| open.tree.resync()).fold(on_files, Result::and))
+        let resync = |open: OpenTree| {
+            open.tree.resync().or_else(|_| {
+                // Only the first write shows that a store's folder is not the one that was opened.
+                open.group.reconnect();
+                open.tree.resync()
+            })
+        };
+        (in_use.map(|(_, open)| resync(open)).fold(on_files, Result::and))
             .map_err(|error| self.site.explain("update the stores of", &error))
     }
 

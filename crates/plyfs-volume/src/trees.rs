@@ -25,6 +25,9 @@ use crate::{Error, ErrorKind, LayerKind, Result};
 const STALE_HINT: &str = "if a sync client is still copying it, wait; if you have restored it yourself, or its newest \
     objects are lost, add --degraded to go on from the older state";
 
+const LAG_HINT: &str = "if sync clients carry the stores, wait until each has finished; otherwise put the objects back \
+    from a backup, or go on without what is lost, with `plyfs check --repair`";
+
 /// How a volume's object stores are used.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -124,7 +127,8 @@ impl Trees {
         if let Some(open) = self.opened(name).filter(|_| !alone && tree.head.tree.is_some()) {
             open.group.reconnect();
             let shortfall = absentees(&open.group).filter(|_| open.group.is_away());
-            shortfall.map_or(Ok(()), |absentees| Err(too_few(site, Errno::NODEV, &absentees)))?;
+            shortfall
+                .map_or(Ok(()), |absentees| Err(too_few(site, &open.group, Errno::NODEV, &absentees)))?;
         }
         // First, since the tree itself cannot be asked while its disk hangs.
         if !alone && let LayerKind::Objects { url } = &tree.head.kind {
@@ -167,7 +171,10 @@ impl Trees {
             // The stores that are away may have what seems to be lost.
             let seems_lost = error.is_outage() || error.is_damage() || error.is(Errno::NOENT);
             match absent().filter(|_| seems_lost) {
-                Some(absentees) => too_few(site, Errno::NODEV, &absentees),
+                Some(absentees) => too_few(site, &group, Errno::NODEV, &absentees),
+                None if error.is_damage() && own.is_spread() => {
+                    site.tree_failed(own, "open", &error).with_hint(LAG_HINT)
+                }
                 None => site.tree_failed(own, "open", &error),
             }
         };
@@ -222,7 +229,7 @@ impl Trees {
         let tree = opened.map_err(|error| match local.outage() {
             Some(outage) if error.is(Errno::STALE) || error.is_damage() => failed(outage),
             _ if error.is(Errno::STALE) => match absent() {
-                Some(absentees) => too_few(site, Errno::STALE, &absentees),
+                Some(absentees) => too_few(site, &group, Errno::STALE, &absentees),
                 None => self.stale(&site.place_of(own)),
             },
             _ => failed(error),
@@ -297,10 +304,11 @@ impl Trees {
     }
 }
 
-fn too_few(site: &Site, errno: Errno, absentees: &str) -> Error {
+fn too_few(site: &Site, group: &Group, errno: Errno, absentees: &str) -> Error {
     let what = match errno {
         Errno::STALE => "the stores that are there lack changes that this device has seen",
-        _ => "too few stores are there",
+        _ if group.is_away() => "too few stores are there",
+        _ => "the stores that are there are not enough, since one of them is stale or damaged",
     };
     site.explain("open", &plyfs_core::Error::new(errno, format!("{what}: {absentees}")))
 }

@@ -27,11 +27,11 @@ impl Place {
         let folder = tempfile::tempdir().unwrap();
         let [own, a, b, c] = ["own", "a", "b", "c"].map(|name| folder.path().join(name));
         [&own, &a, &b, &c].map(fs::create_dir).into_iter().for_each(Result::unwrap);
+        // Objects are deniable, or they would leave their state in the real home folder.
         let (volume, stack) = match shape % SHAPES {
             0 => (own, Stack::encrypted(Cipher::standard())),
-            1 => (own, Stack::spread(Cipher::standard(), Spread::Erasure(1), &[a, b, c]).unwrap()),
+            1 => (own, Stack::spread(Cipher::standard(), Spread::Erasure(1), &[a, b, c]).unwrap().deniable()),
             _ => {
-                // Deniable, or it would leave its state in the real home folder.
                 let url = PathBuf::from(format!("packed:{}", own.display()));
                 (url.clone(), Stack::objects(&parse_url(&url).unwrap().unwrap()).deniable())
             }

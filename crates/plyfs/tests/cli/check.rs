@@ -126,7 +126,7 @@ fn nothing_is_repaired_while_a_store_is_away() {
     for (shape, away) in [("--mirror vault b", "b"), ("--erasure vault b c", "c")] {
         Scene::empty().script(&format!(
             r#"make_volume {shape}
-            file=$(find vault -name .plyfs -prune -o -type f -size +100k -print)
+            file=$(bulk vault)
             printf 'spoilt!!' | dd of="$file" bs=1 seek=9000 conv=notrunc status=none
             without {away} status 3 ply check vault --repair 2> said; grep 'may have the good bytes' said
             ply check vault --repair; whole vault"#

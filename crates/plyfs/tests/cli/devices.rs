@@ -60,8 +60,8 @@ fn what_cannot_be_forgotten_says_why() {
 fn no_store_is_added_while_another_device_writes() {
     Scene::empty().script(
         r#"make_at packed:store; elsewhere ply mount packed:store mnt
-        fails 'would not reach the new store' ply store add packed:store packed:more
-        fails 'would not reach the new store' ply store replace packed:store packed:store packed:more
+        fails 'would go on writing to the stores as they were' ply store add packed:store packed:more
+        fails 'would go on writing to the stores as they were' ply store replace packed:store packed:store packed:more
         both 'echo late > late'; "$PLYFS" unmount mnt
         ply store replace packed:store packed:store packed:more; whole packed:more"#,
     );

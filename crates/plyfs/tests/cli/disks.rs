@@ -35,7 +35,7 @@ fn eject_brings_a_store_up_to_date_with_no_mount() {
         "$PLYFS" store eject mnt a; both 'echo most > most'
         "$PLYFS" store move mnt a a; healthy; "$PLYFS" unmount mnt
         without 'vault b' whole a
-        make_at coded --erasure x y z; fails 'no copy of a mirror' ply store eject coded x"#,
+        make_at shared --split x y; fails 'cannot do without' ply store eject shared x"#,
     );
 }
 

@@ -7,6 +7,7 @@ mod daemon;
 mod deniable;
 mod devices;
 mod disks;
+mod groups;
 mod hidden;
 mod hung;
 mod init;

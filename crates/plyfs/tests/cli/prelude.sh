@@ -26,6 +26,9 @@ stored_of_size() {
 # spoil SIZE OFFSET: overwrites some bytes of that stored file.
 spoil() { printf 'spoilt!!' | dd of="$(stored_of_size "$1")" bs=1 seek="$2" conv=notrunc status=none; }
 
+# bulk STORE: the stored file or object in that folder that has the start of the large file of `make_at`.
+bulk() { find "$1" -name .plyfs -prune -o -type f -size +100k -newer in/note -print; }
+
 # make_volume FLAG...: makes `vault`, with the file `note` and the folder `in`'s files in it.
 make_volume() { make_at vault "$@"; }
 

@@ -82,25 +82,31 @@ fn init_says_what_each_store_sees() {
     let scene = Scene::empty();
     scene.write(
         "stack",
-        "top = { kind = 'mirror', over = ['outer', 'open', 'shares', 'pieces'] }
+        "top = { kind = 'mirror', over = ['outer', 'open', 'shares', 'pieces', 'h'] }
          outer = { kind = 'encrypt', over = 'inner' }
          inner = { kind = 'encrypt', over = 'a', names = false }
          open = { kind = 'encrypt', over = 'b', names = false }
          shares = { kind = 'split', over = ['c', 'd'] }
          pieces = { kind = 'erasure', over = ['e', 'f', 'g'] }\n"
             .to_owned()
-            + &('a'..='g')
+            + &('a'..='h')
                 .map(|n| format!("{n} = {{ kind = 'folder', path = '{n}' }}\n"))
                 .collect::<String>(),
     );
-    let made = scene.script("make_volume --stack stack; whole vault; ! grep -r canary vault/[a-d]");
-    let made = made.says("vault/a will see the shape").says("vault/b will receive plaintext: names\n");
-    let made = made.says("vault/c will receive plaintext: names, symlink targets");
-    assert!(!made.says("vault/e will receive plaintext: file contents").err.contains("vault/a will receive"));
+    let made = scene.script("make_volume --stack stack; whole vault; ! grep -r canary vault/[a-g]");
+    let made = made.says("vault/b will see the shape").says("vault/b will receive plaintext: names\n");
+    let made = made.says("vault/h will receive plaintext: file contents, names, symlink targets");
+    for store in ["a", "c", "d", "e", "f", "g"] {
+        assert!(
+            made.err.contains(&format!("vault/{store} will see only the stack, how many objects")),
+            "{made:?}"
+        );
+        assert!(!made.err.contains(&format!("vault/{store} will receive")), "{made:?}");
+    }
     // A store cannot pass for one that is trusted with more.
     scene.script(
-        r#"sed -i 's/name = "a"/name = "e"/' vault/a/.plyfs/store.toml; rm -r vault/e
-           warns 'lost the mark' ply check vault/a"#,
+        r#"sed -i 's/name = "b"/name = "h"/' vault/b/.plyfs/store.toml; rm -r vault/h
+           warns 'lost the mark' ply check vault/b"#,
     );
 }
 
@@ -120,7 +126,7 @@ fn a_missing_store_degrades_and_too_few_are_named() {
         warns 'is stale' ply check vault
         equal "$(manifest b)" "$before"
         without a fails "$PWD/a holds none" ply ls vault
-        without a fails "\`store-2\` at $PWD/b is stale" ply ls vault
+        without a fails 'the stores that are there are not enough' ply ls vault
         says '0 notices' ply check vault --repair
         without 'vault a' whole b"#,
     );

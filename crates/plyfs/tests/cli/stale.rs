@@ -50,9 +50,9 @@ fn every_command_warns_of_a_degraded_volume() {
 }
 
 #[test]
-fn of_folders_only_a_mirror_leaves_state() {
+fn of_folders_of_files_only_a_mirror_leaves_state() {
     Scene::empty().script(
-        r#"make_at one; make_at coded --erasure x y z; make_at packed:p --mirror packed:p packed:q --deniable
+        r#"make_at one; make_at coded --erasure x y z --deniable; make_at packed:p --mirror packed:p packed:q --deniable
         without q ply import packed:p in; test ! -e state
         echo "'../a/\u00e9 $(printf %0300d 0)' = { kind = 'mirror', over = ['a', 'b'] }
               a = { kind = 'folder', path = '../a' }

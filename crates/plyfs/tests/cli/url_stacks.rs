@@ -15,7 +15,7 @@ fn any_surviving_url_is_the_volume() {
         echo more | tee in/more > mnt/more
         mv away a; healthy; "$PLYFS" unmount mnt
         without c whole packed:a
-        without 'b c' fails 'stores must be current' ply ls packed:a"#,
+        without 'b c' fails 'too few stores' ply ls packed:a"#,
     );
 }
 
@@ -113,8 +113,20 @@ fn a_copy_that_has_lost_a_commit_is_not_taken_for_current() {
         both 'mkdir first; sync first'; before=$(objects a); both 'mkdir lost; sync lost'; lost=$(added a "$before")
         both 'mkdir later; sync later'; kill_daemon
         (cd a; rm $lost)
-        status 3 ply check packed:b > said; grep 'store replace' said
-        status 3 ply check packed:b --repair; whole packed:b
-        ply store replace packed:b packed:a packed:a; without b whole packed:a"#,
+        "$PLYFS" unmount mnt; warns '`store-1` at' ply check packed:b; whole packed:a
+        ply check packed:b --repair; without b whole packed:a"#,
+    );
+}
+
+#[test]
+fn a_copy_of_files_that_has_lost_a_commit_is_rebuilt() {
+    Scene::empty().script(
+        r#"make_at packed:a --mirror packed:a b --deniable; ply mount packed:a mnt
+        both 'mkdir first; sync first'; before=$(objects a); both 'mkdir lost; sync lost'; lost=$(added a "$before")
+        both 'mkdir later; sync later'; kill_daemon
+        (cd a; rm $lost)
+        status 3 ply check b > said; grep 'store replace' said
+        status 3 ply check b --repair; whole b
+        ply store replace b packed:a packed:a; without b whole packed:a"#,
     );
 }

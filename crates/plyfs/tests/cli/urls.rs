@@ -37,7 +37,7 @@ fn what_makes_no_sense_at_a_url_says_why() {
         fails 'cannot be mounted locked' "$PLYFS" mount packed:store mnt --locked
         fails 'takes a folder' ply unlock packed:store
         fails 'only folders' ply init packed:other --engine kernel
-        fails 'encrypts by itself' ply init packed:other --cipher deterministic
+        fails 'encrypt by themselves' ply init packed:other --cipher deterministic
         fails 'not transparent' ply adopt packed:store
         fails 'further keys' ply key new packed:store --new-passphrase-file new
         fails 'name it as packed:' ply ls store
@@ -81,9 +81,14 @@ fn a_writer_by_the_folder_keeps_out_one_by_the_url() {
     Scene::empty().script(
         r#"make_volume --mirror packed:a packed:b; ln -s b alias
         ply mount vault mnt; fails "already mounted on $PWD/mnt" ply mount packed:alias second
-        fails 'is writing to it' elsewhere ply mount packed:a second
         "$PLYFS" unmount mnt; ply mount packed:a mnt
-        fails "in use by process $(daemon_of mnt)" ply import vault in"#,
+        fails "already mounted on $PWD/mnt" ply import vault in; "$PLYFS" unmount mnt
+        echo "copies = { kind = 'mirror', over = ['secret', 'd'] }
+              secret = { kind = 'encrypt', over = 'c' }
+              c = { kind = 'objects', url = 'packed:$PWD/c' }
+              d = { kind = 'objects', url = 'packed:$PWD/d' }" > stack
+        make_at files --stack stack; ply mount files mnt
+        fails 'is writing to it' elsewhere ply mount packed:d second"#,
     );
 }
 
@@ -149,7 +154,7 @@ fn an_object_store_takes_the_other_cipher_and_passes_it_on() {
         make_at packed:a --cipher chacha20-poly1305; whole packed:a
         ply store add packed:a packed:b; ply store replace packed:a packed:b album:c
         mv c d; ply store move packed:a album:c album:d
-        equal "$(ciphers packed:a)" 'chacha chacha'; without a whole album:d
+        equal "$(ciphers packed:a)" 'chacha chacha chacha'; without a whole album:d
         make_volume --cipher chacha20-poly1305; ply store add vault packed:e
         equal "$(ciphers vault)" 'chacha chacha'
         make_at packed:usual; equal "$(ciphers packed:usual)" aes

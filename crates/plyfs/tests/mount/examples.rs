@@ -12,8 +12,8 @@ const TOOLS: &str = r#"cd store
     shows() { grep -rqF 'a canary' "$1"; }
     hides() { ! shows "$1"; }
     nameless() { equal "$(find "$1" -name one -o -name folder)" ''; }
-    # within FILE BYTES: it is that long, but for a header and rounding.
-    within() { (($(stat -c %s "$1") >= $2 && $(stat -c %s "$1") <= $2 + 8192)); }
+    # packs STORE: it has gained an object of some size, but far less than the text, which compresses.
+    packs() { find "$1" -type f -newer "$1/plyfs.toml" -size +15k | grep .; equal "$(find "$1" -newer "$1/plyfs.toml" -size +300k)" ''; }
     as_is() { cmp "$1/one" ../plain/one; diff -r "$1/folder" ../plain/folder; }
 "#;
 
@@ -56,9 +56,8 @@ examples! {
     identity: "as_is a", without "";
     randomized: "hides a; nameless a; equal $(big a | sort -u | wc -l) 2", without "";
     deterministic: "hides a; nameless a; equal $(big a | wc -l) 2; equal $(big a | sort -u | wc -l) 1", without "";
-    xor: "for s in a b c; do hides $s; within $s/one 900000; done
-        equal $({ big a; big b; big c; } | sort -u | wc -l) 6", without "";
+    xor: "for s in a b c; do hides $s; nameless $s; packs $s; done
+        equal $({ big a; big b; big c; } | sort | uniq -d | wc -l) 0", without "";
     replicated: "as_is a; as_is b; as_is c", without "a b";
-    erasure: "shows a; shows b; for s in a b c; do within $s/one 450000; done
-        cmp -n 4096 -i 4096:0 a/one ../plain/one; cmp -n 4096 -i 4096:4096 b/one ../plain/one", without "a";
+    erasure: "for s in a b c; do hides $s; nameless $s; packs $s; done", without "a";
 }

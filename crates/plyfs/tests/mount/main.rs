@@ -8,6 +8,7 @@ mod examples;
 mod file_flags;
 mod files;
 mod full_disk;
+mod groups;
 mod harness;
 mod limits;
 mod listings;

@@ -19,15 +19,16 @@ struct Stack {
     store: &'static str,
     /// A store that the others can do without, if there is one.
     spare: Option<&'static str>,
+    is_group: bool,
 }
 
-const DEFAULT: Stack = Stack { volume: "vault", flags: "", store: "vault", spare: None };
+const DEFAULT: Stack = Stack { volume: "vault", flags: "", store: "vault", spare: None, is_group: false };
 const MIRROR: Stack = Stack { flags: "--mirror a b", store: "a", spare: Some("b"), ..DEFAULT };
-const ERASURE: Stack = Stack { flags: "--erasure a b c", ..MIRROR };
-const SPLIT: Stack = Stack { flags: "--split a b", spare: None, ..MIRROR };
+const ERASURE: Stack = Stack { flags: "--erasure a b c", is_group: true, ..MIRROR };
+const SPLIT: Stack = Stack { flags: "--split a b", spare: None, ..ERASURE };
 const OBJECTS: Stack = Stack { volume: "packed:a", flags: "", ..SPLIT };
 const NESTED: Stack =
-    Stack { flags: "--stack stack.toml", store: "vault/a", spare: Some("vault/c"), ..DEFAULT };
+    Stack { flags: "--stack stack.toml", store: "vault/a", spare: Some("vault/c"), ..ERASURE };
 
 const NESTED_FILE: &str = r#"
     top = { kind = "encrypt", over = "coded" }
@@ -172,9 +173,10 @@ impl Stack {
             assert_eq!(findings(&check(&scene, "", 0)), [&Value::Null; 0]);
             repaired
         });
-        assert!(
-            repaired["repaired"] != 0 && findings(&repaired).iter().all(|finding| finding["path"] == "file")
-        );
+        // What a group can mend from its other stores concerns no one file.
+        let place = if self.is_group && self.spare.is_some() { "." } else { "file" };
+        let is_there = findings(&repaired).iter().all(|finding| finding["path"] == place);
+        assert!(repaired["repaired"] != 0 && is_there, "{repaired}");
         if self.spare.is_none() {
             let range = &findings(&repaired).last().unwrap()["range"];
             let [start, end] = ["start", "end"].map(|edge| range[edge].as_u64().unwrap());
@@ -216,8 +218,15 @@ macro_rules! on_each_stack {
 on_each_stack!(default: DEFAULT, mirror: MIRROR, erasure: ERASURE, split: SPLIT, objects: OBJECTS, nested: NESTED);
 
 #[test]
-fn a_deleted_piece_is_rebuilt_while_the_file_is_written() {
-    ERASURE.mends_an_open_file(r#"rm "$file""#);
+fn a_deleted_piece_is_rebuilt_while_the_file_is_open() {
+    let scene = ERASURE.mount();
+    scene.script(
+        r#"find a -size +700k > before; noise 3000000 > in/file
+        exec 3> mnt/file; cat in/file >&3; sync mnt/file
+        piece=$(find a -type f -size +700k | grep -vxFf before); rm "$piece"
+        "$PLYFS" check mnt --repair; test -f "$piece"; echo more | tee -a in/file >&3"#,
+    );
+    ERASURE.verify(&scene);
 }
 
 #[test]

@@ -22,15 +22,18 @@ fn stalling(script: &str) {
 
 #[test]
 fn the_report_is_the_same_mounted_or_not() {
-    for flags in ["", "--mirror vault b", "--erasure vault b c", "--split vault b"] {
+    let file = "deep/er/large";
+    for (flags, place) in
+        [("", file), ("--mirror vault b", file), ("--erasure vault b c", "\\."), ("--split vault b", file)]
+    {
         Scene::empty().script(&format!(
             r#"make_volume {flags}; touch vault/stranger
-            printf 'spoilt!!' | dd of="$(find vault -name .plyfs -prune -o -type f -size +100k -print)" bs=1 seek=9000 conv=notrunc status=none
+            printf 'spoilt!!' | dd of="$(bulk vault)" bs=1 seek=9000 conv=notrunc status=none
             status 3 ply check vault > offline; ply mount vault mnt
             status 3 ply check vault > by-volume; status 3 "$PLYFS" check mnt > by-mount
             diff <(sort offline) <(sort by-volume); diff by-volume by-mount
             status 12 by new check vault
-            "$PLYFS" check mnt --repair > said; grep '^repaired: deep/er/large: ' said; "$PLYFS" check mnt"#
+            "$PLYFS" check mnt --repair > said; grep '^repaired: {place}: ' said; "$PLYFS" check mnt"#
         ));
     }
 }
@@ -44,7 +47,7 @@ fn a_missing_store_gives_status_4_and_holds_repairs_back() {
             status 4 ply check vault --repair --json > report; grep '"degraded": true' report
             ply mount vault mnt; status 4 "$PLYFS" check mnt; status 4 ply check vault --repair
             echo more | tee in/more > mnt/more
-            file=$(find vault -name .plyfs -prune -o -type f -size +100k -print)
+            file=$(bulk vault)
             printf 'spoilt!!' | dd of="$file" bs=1 seek=9000 conv=notrunc status=none; before=$(cksum < "$file")
             status 3 "$PLYFS" check mnt --repair 2> said; grep 'may have the good bytes' said
             equal "$(cksum < "$file")" "$before""#
@@ -137,11 +140,14 @@ fn a_writer_keeps_a_file_whose_header_is_lost() {
 
 #[test]
 fn a_folder_that_a_store_has_lost_is_restored() {
-    for flags in ["--mirror a b", "--erasure a b c"] {
+    // The objects of an erasure code are written again by the mount itself, sooner or later.
+    for (flags, look) in
+        [("--mirror a b", r#"status 3 "$PLYFS" check mnt"#), ("--erasure a b c", "diff -r in mnt")]
+    {
         Scene::empty().script(&format!(
             r#"make_volume {flags}; ply mount vault mnt; diff -r in mnt
             find a -mindepth 1 -maxdepth 1 -type d ! -name .plyfs -exec rm -r {{}} +
-            status 3 "$PLYFS" check mnt; "$PLYFS" check mnt --repair; "$PLYFS" check mnt
+            {look}; "$PLYFS" check mnt --repair; "$PLYFS" check mnt
             echo more | tee -a in/deep/er/large >> mnt/deep/er/large
             "$PLYFS" unmount mnt; ply check vault; without b whole vault"#
         ));

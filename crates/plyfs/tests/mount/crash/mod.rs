@@ -47,8 +47,6 @@ trait Writer: Send {
 
 struct Round<'a> {
     fault: Fault,
-    /// Whether erasure or split lies in the stack.
-    is_coded: bool,
     mount: PathBuf,
     killed: AtomicBool,
     /// How many writers have neither had anything acknowledged nor failed.
@@ -78,13 +76,11 @@ impl Round<'_> {
     /// then this deletes it.
     fn read_unsynced(&self, path: &Path) -> io::Result<Vec<u8>> {
         fs::read(path).inspect_err(|error| {
-            if error.kind() != io::ErrorKind::NotFound {
-                let within_limit =
-                    self.is_coded && self.fault == Fault::PowerCut && error.raw_os_error() == Some(libc::EIO);
-                assert!(within_limit, "after a {:?}, {path:?} gives {error}", self.fault);
-                self.count(format!("EIO within the limit: {}", path.file_name().unwrap().display()));
-                fs::remove_file(path).unwrap();
-            }
+            assert!(
+                error.kind() == io::ErrorKind::NotFound,
+                "after a {:?}, {path:?} gives {error}",
+                self.fault
+            );
         })
     }
 
@@ -175,7 +171,6 @@ fn survives(file_system: &str, init_flags: &str, [kills, full_disks, power_cuts]
 
     let mut volume = Volume::prepared(Setup::default(), &disk::recipe(file_system), init_flags);
     let disk = Disk::of(&volume, file_system);
-    let is_coded = init_flags.contains("--erasure") || init_flags.contains("--split");
     let mount = volume.path("");
     let mut writers: Vec<Box<dyn Writer>> = vec![
         Box::new(Editor::new(&mount, "appended", Style::Append)),
@@ -193,14 +188,8 @@ fn survives(file_system: &str, init_flags: &str, [kills, full_disks, power_cuts]
     for (number, fault) in faults.into_iter().enumerate() {
         println!("round {number}: {fault:?}");
         let starting = AtomicUsize::new(writers.len());
-        let round = Round {
-            fault,
-            is_coded,
-            mount: mount.clone(),
-            killed: AtomicBool::new(false),
-            starting,
-            tally: &tally,
-        };
+        let round =
+            Round { fault, mount: mount.clone(), killed: AtomicBool::new(false), starting, tally: &tally };
         round.count(format!("rounds: {fault:?}"));
         if fault == Fault::FullDisk {
             disk.fill(&mut rng);

@@ -57,9 +57,6 @@ impl Writer for Unpacker {
             let told = entry.metadata().unwrap().len();
             let Ok(found) = round.read_unsynced(&path) else { continue };
             self.present.push_back(number);
-            if round.is_coded {
-                continue;
-            }
             let written = content(number);
             let is_possible =
                 found.iter().zip(&written).all(|(found, written)| [0, *written].contains(found));

@@ -70,9 +70,19 @@ impl Volume {
 
     /// A volume at `url`, which is then `$STORE`. Its commands have `environment` too.
     pub fn at(setup: Setup, url: &str, environment: Vec<(&'static str, String)>) -> Self {
+        Self::spread(setup, url, environment, "")
+    }
+
+    /// The same, with arguments for `plyfs init` that name further stores.
+    pub fn spread(
+        setup: Setup,
+        url: &str,
+        environment: Vec<(&'static str, String)>,
+        init_flags: &str,
+    ) -> Self {
         let mut sandbox = Sandbox::new(setup.unprivileged);
         sandbox.environment = [environment, vec![("STORE", url.into())]].concat();
-        Self::make(setup, sandbox, "", "")
+        Self::make(setup, sandbox, "", init_flags)
     }
 
     fn make(setup: Setup, sandbox: Sandbox, script: &str, init_flags: &str) -> Self {
