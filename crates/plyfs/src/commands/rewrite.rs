@@ -79,9 +79,10 @@ impl Upgrade {
 
     /// `announce` runs once nothing is in the way, and before anything has changed.
     fn finish(&self, mut rewrite: Rewrite, announce: impl FnOnce(&Rewrite) -> Result, done: &str) -> Result {
-        let watch = Watch::default();
+        // What is salvaged is named when it is moved.
+        let (first_look, watch) = (Watch { is_mute: self.salvage, ..Watch::default() }, Watch::default());
         rewrite.salvage(self.salvage);
-        for device in watch.during(|| rewrite.examine(&watch))? {
+        for device in first_look.during(|| rewrite.examine(&first_look))? {
             tell("warning", &format!("the volume may be mounted on {device}, which has to mount it again"));
         }
         announce(&rewrite)?;
@@ -204,6 +205,7 @@ struct Watch {
     entries: AtomicU64,
     bytes: AtomicU64,
     problems: AtomicU64,
+    is_mute: bool,
 }
 
 impl Watch {
@@ -239,6 +241,9 @@ impl Observer for Watch {
     }
 
     fn found(&self, path: PathBuf, finding: Finding) {
+        if self.is_mute {
+            return;
+        }
         self.problems.fetch_add(1, Relaxed);
         let is_of_all = path == Path::new("") && finding.entry.is_none();
         let text = if is_of_all { finding.problem } else { Located::new(path, finding).text() };

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use plyfs_core::litter::is_litter;
 use plyfs_core::names::is_stored_name;
 use plyfs_core::{Access, Errno, Error, Found, Kind, Node, Ply, Rename, Result, SetAttr, SetXattr, tree};
+use plyfs_objects::store::Name;
 use plyfs_plies::folder::{self, PRIVATE, is_reserved};
 use rustix::fs::{Mode, OFlags, openat};
 
@@ -31,7 +32,7 @@ const SEALED_XATTR: &[u8] = b"user.plyfs.";
 pub(super) struct Remains {
     /// Whether its names are plain, so that any entry may be one of its own.
     pub(super) are_plain: bool,
-    /// Whether its files are pieces, which mean nothing once those in the other stores are gone.
+    /// Whether its files are pieces or objects, which mean nothing once the entries have been moved.
     pub(super) are_pieces: bool,
 }
 
@@ -131,6 +132,7 @@ impl Staging {
 
     fn clear(&self, remains: Remains) -> Result<()> {
         let is_void = |parent: &dyn Node, name: &OsStr| match name.as_bytes() {
+            _ if remains.are_pieces && name.to_str().and_then(Name::parse).is_some() => true,
             _ if !is_stored_name(name) => is_litter(name),
             // The side file of a long name that no entry has.
             [b'1', hash @ ..] => parent.lookup(OsStr::from_bytes(&[b"0", hash].concat())).is_err(),

@@ -97,13 +97,17 @@ impl Rewrite {
 
     fn remains(&self, store: &str) -> Remains {
         let stack = &self.note.old.stack;
-        let has_files = stack.tree_of(store).is_none();
-        let is_above =
-            |wanted: fn(&LayerKind) -> bool| stack.above(store).iter().any(|(layer, _)| wanted(&layer.kind));
-        let is_code = |kind: &LayerKind| matches!(kind, LayerKind::Erasure { .. } | LayerKind::Split);
+        if stack.tree_of(store).is_some() {
+            return Remains { are_plain: false, are_pieces: false };
+        }
+        let above = stack.above(store);
+        // The nearest ply that is in a group is an encrypt ply, which holds that group's objects as files.
+        let member = above.iter().position(|(layer, _)| stack.tree_of(&layer.name).is_some());
+        let kinds = || above[..member.map_or(above.len(), |at| at + 1)].iter().map(|(layer, _)| &layer.kind);
         Remains {
-            are_plain: has_files && !is_above(|kind| matches!(kind, LayerKind::Encrypt { names: true, .. })),
-            are_pieces: has_files && stack.needs_upgrade() && is_above(is_code),
+            are_plain: !kinds().any(|kind| matches!(kind, LayerKind::Encrypt { names: true, .. })),
+            are_pieces: member.is_some()
+                || kinds().any(|kind| matches!(kind, LayerKind::Erasure { .. } | LayerKind::Split)),
         }
     }
 }

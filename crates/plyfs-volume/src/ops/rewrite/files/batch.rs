@@ -205,7 +205,7 @@ impl Mover<'_> {
         let (mut read, mut start) = (Vec::new(), part.start);
         for lost in bytes::read(old, part.clone(), |at, piece| new.write_at(at, piece))? {
             // A store that does not answer has lost nothing.
-            if lost.error.is_outage() {
+            if !lost.error.is_damage() && lost.error.message().is_some() {
                 return Err(lost.error);
             }
             read.push(std::mem::replace(&mut start, lost.range.end)..lost.range.start);
