@@ -5,6 +5,7 @@ use plyfs_core::Errno;
 use super::Site;
 use crate::{Error, ErrorKind};
 
+pub(crate) const CHOOSE_HINT: &str = "they cannot be merged: `plyfs export` one side with the other's stores out of reach, and keep the other with `plyfs store prefer VOLUME STORE`";
 const STALE_HINT: &str = "attach the newer store; stores that have diverged are merged by a writable mount or \
     `plyfs check --repair`. To use what is here anyway, add --degraded. To accept it for good, as after restoring a \
     backup, run `plyfs store prefer VOLUME STORE`";
@@ -23,6 +24,7 @@ impl Site {
         let (kind, hint) = match error.errno() {
             // NFS gives a bare one.
             Errno::STALE if error.message().is_some() => (ErrorKind::Stale, STALE_HINT),
+            Errno::UCLEAN if self.stack().needs_upgrade() => (ErrorKind::Diverged, CHOOSE_HINT),
             Errno::UCLEAN => (
                 ErrorKind::Diverged,
                 "choose one with `plyfs store prefer VOLUME STORE`, which keeps the other's files as conflict copies",

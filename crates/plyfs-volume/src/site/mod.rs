@@ -19,6 +19,7 @@ use plyfs_crypto::{Fingerprint, Key};
 use plyfs_plies::mirror::Memory;
 use plyfs_plies::tower::{Beneath, Ground, Plan, Shape, Tower};
 
+pub(crate) use self::explain::CHOOSE_HINT;
 use self::tree::PlannedTree;
 use crate::claim::Locks;
 use crate::document::Document;

@@ -44,6 +44,8 @@ const READ_ONLY: [&str; 9] = [
     "split-killed",
 ];
 
+const DIVERGED: &str = "erasure-diverged";
+
 fn first(name: &str) -> PathBuf {
     releases()[0].join(format!("{name}.tar.gz"))
 }
@@ -83,6 +85,20 @@ fn released_codes_do_without_the_stores_that_they_can_spare() {
 }
 
 #[test]
+fn released_erasure_that_has_diverged_takes_a_choice_and_then_an_upgrade() {
+    with_sample(
+        &first(DIVERGED),
+        r#"
+        fails 'changed apart' by passphrase upgrade vault
+        mv vault/{c,d} .; equal "$(by passphrase ls vault | grep -x 'first\|second')" first; mv c d vault
+        by passphrase store prefer vault c
+        by passphrase upgrade vault
+        by recovery-key export vault out --keep-privileges; rm out/second; intact out
+        "#,
+    );
+}
+
+#[test]
 fn rot_in_released_erasure_is_read_around_and_reported() {
     with_sample(
         &first("erasure"),
@@ -99,7 +115,7 @@ fn rot_in_released_erasure_is_read_around_and_reported() {
 #[test]
 fn every_other_sample_is_whole_and_can_be_changed() {
     let archives = releases().into_iter().flat_map(|release| sorted_entries(&release));
-    let archives = archives.filter(|path| !READ_ONLY.map(first).contains(path));
+    let archives = archives.filter(|path| !READ_ONLY.map(first).contains(path) && *path != first(DIVERGED));
     for archive in archives.filter(|path| !path.ends_with("tree.txt") && !path.ends_with("kernel.tar.gz")) {
         with_sample(
             &archive,

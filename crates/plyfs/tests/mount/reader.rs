@@ -306,7 +306,12 @@ fn the_samples_give_their_tree() {
             [[ ! $archive =~ /(album|packed-killed).tar.gz ]] || secret=passphrase
             [[ $archive != */nested.tar.gz ]] || rm -r vault/{a,d,f,g}
             [[ $archive != */erasure-stale.tar.gz ]] || rot vault/b 1
-            reader "$(cat volume)" out < $secret
+            if [[ $archive = */erasure-diverged.tar.gz ]]; then
+                fails 'changed apart' reader vault out < $secret
+                mkdir none; reader vault out --store c=none --store d=none < $secret; rm out/first
+            else
+                reader "$(cat volume)" out < $secret
+            fi
             describe out | diff "${archive%/*}/tree.txt" - >&2
             cd ..; rm -r sample
         done"#;

@@ -26,7 +26,7 @@ pub use self::note::Purpose;
 use self::note::{Note, Stage};
 use crate::document::Document;
 use crate::places::Places;
-use crate::site::Site;
+use crate::site::{CHOOSE_HINT, Site};
 use crate::{Assembly, Claim, Condition, Error, ErrorKind, RecoveryKey, Result, Secret};
 
 /// What a rewrite is at.
@@ -175,7 +175,11 @@ impl Rewrite {
     /// A released group is read as it is, from whichever of its stores are current.
     fn bring_up_to_date(&self, ply: &Assembly) -> Result<()> {
         if ply.stack().needs_upgrade() {
-            return Ok(());
+            let apart = ply.lagging().into_values().find(|health| health.condition == Condition::Diverged);
+            return apart.map_or(Ok(()), |health| {
+                let message = format!("`{}` was changed apart from the other stores", health.name);
+                Err(Error::new(ErrorKind::Diverged, message, CHOOSE_HINT))
+            });
         }
         let caught_up = ply.catch_up();
         match settle_everywhere(ply) {

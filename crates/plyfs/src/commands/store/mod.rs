@@ -222,15 +222,20 @@ impl Target {
     fn prefer(&self, store: &OsString) -> Result {
         let Opening { volume, claim, .. } =
             Opening::begin(&self.volume, &self.secret, Access::Write, Sharing::Alone, "settle it")?;
-        volume.stack().need_writable(volume.path())?;
-        let name = volume.ply_called(store)?;
+        let (name, is_old) = (volume.ply_called(store)?, volume.stack().needs_upgrade());
         let unlocked = unlock(&volume, &self.secret)?;
         match claim.prefer(&unlocked, &name)? {
+            Some(_) if is_old => {
+                note(format!("`{name}` stands; what only the others have is lost at `plyfs upgrade`"))
+            }
             Some(aside) => note(format!(
                 "`{name}` stands; {} of the others now lie beside its own, as conflict copies",
                 count(aside as u64, "entry", "entries")
             )),
             None => note("the stores that are there have not diverged, so there is nothing to choose"),
+        }
+        if is_old {
+            return Ok(());
         }
         let ply = claim.assemble(&unlocked)?;
         opening::tell_of_migration(&volume, &ply);
