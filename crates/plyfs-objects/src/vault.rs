@@ -78,7 +78,7 @@ impl Label {
         }
     }
 
-    fn to_bytes(self) -> [u8; 16] {
+    pub(crate) fn to_bytes(self) -> [u8; 16] {
         let (kind, id, number) = match self {
             Self::Note(number) => (0, 0, number),
             Self::Root(copy) => (1, 0, copy),

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use plyfs_core::{Errno, Error, Finding, Inspect, Result};
 
+use super::Shared;
 use super::checkpoint::Folds;
 use super::full::RESERVE;
-use super::{Shared, State};
 use crate::SIZES;
 use crate::history::{self, Listing};
 use crate::store::group::{Group, Survey, Verdict};
@@ -30,10 +30,16 @@ const PASSES: usize = 3;
 pub struct Resyncs {
     /// Held throughout one.
     running: Mutex<()>,
-    /// The members that the last has left behind, and when they are tried again.
-    left: Mutex<Option<(Vec<String>, Instant)>>,
+    last: Mutex<Option<Outcome>>,
     /// When the one under way has to stop.
     deadline: Mutex<Option<Instant>>,
+}
+
+struct Outcome {
+    /// The members that it has tried, and left behind.
+    left: Vec<String>,
+    took: Duration,
+    ended: Instant,
 }
 
 impl Folds {
@@ -71,11 +77,14 @@ impl Shared {
     }
 
     pub(super) fn resync_if_due(self: &Arc<Self>) {
-        let Some((behind, _)) = self.group().map(|group| group.unsynced()) else { return };
-        let left = self.resyncs.left.lock().clone();
-        let is_tried = left
-            .is_some_and(|(left, until)| Instant::now() < until && behind.iter().all(|it| left.contains(it)));
-        if behind.is_empty() || is_tried || self.resyncs.running.is_locked() || self.resyncer.has_backlog() {
+        let Some((doubtful, is_stale)) = self.group().map(|group| group.unsynced()) else { return };
+        let is_early = self.resyncs.last.lock().as_ref().is_some_and(|last| {
+            let is_tried = doubtful.iter().all(|name| last.left.contains(name));
+            let pause = if is_tried || !is_stale { 10 * last.took } else { Duration::ZERO };
+            last.ended.elapsed() < if is_tried { pause.max(PAUSE) } else { pause }
+        });
+        if doubtful.is_empty() || is_early || self.resyncs.running.is_locked() || self.resyncer.has_backlog()
+        {
             return;
         }
         let shared = self.clone();
@@ -110,7 +119,7 @@ impl Shared {
     pub(super) fn resync(self: &Arc<Self>) -> Result<()> {
         let Some(group) = self.group() else { return Ok(()) };
         let (_alone, start) = (self.resyncs.running.lock(), Instant::now());
-        let mut outcome = Ok(());
+        let (mut outcome, mut left) = (Ok(()), group.unsynced().0);
         for _ in 0..PASSES {
             outcome =
                 self.go_on_resyncing().and_then(|()| self.state.lock().check_writable()).and_then(|()| {
@@ -124,8 +133,9 @@ impl Shared {
         if outcome.is_ok() && group.is_whole() {
             self.dismiss_late_chains();
         }
-        *self.resyncs.left.lock() =
-            Some((group.unsynced().0, Instant::now() + PAUSE.max(10 * start.elapsed())));
+        let behind = group.behind();
+        left.retain(|name| behind.contains(name));
+        *self.resyncs.last.lock() = Some(Outcome { left, took: start.elapsed(), ended: Instant::now() });
         outcome
     }
 
@@ -162,6 +172,20 @@ impl Shared {
             (self.ledger.lock(), *self.reserve.lock() == 0, survey.is_whole());
         let state = self.state.lock();
         let (owners, keeps_dead) = (state.pack_owners(), state.keeps_dead_packs(self.writer));
+        // The stores must have what has replaced an object, and the tree all that may need it.
+        let is_known =
+            |entry: Entry| entry.writer == self.writer || state.chains.covers(entry.writer, entry.number);
+        let may_delete = self.options.spool.as_ref().is_none_or(|spool| spool.is_drained());
+        let knows_all = state.waiting.is_empty() && survey.fronts().all(is_known);
+        let unnamed = |writer: Option<u64>| {
+            let is_over =
+                |writer| writer == self.writer || state.chains.get(writer).is_some_and(|it| it.is_over());
+            if may_delete && knows_all && writer.is_some_and(is_over) {
+                Verdict::Delete
+            } else {
+                Verdict::Leave
+            }
+        };
         survey.judge(|label| match label {
             Label::Root(_) => Verdict::Keep(SIZES[0]),
             Label::Reserve(index) if is_reserved => {
@@ -172,15 +196,21 @@ impl Shared {
                     Verdict::Keep(pack.size(self.vault.sizes) as usize)
                 }
                 Some(_) => Verdict::Leave,
-                None => state.verdict_on_unnamed(owners.of(number), self.writer),
+                None => unnamed(owners.of(number)),
             },
-            Label::Log(_, entry) if ledger.folds.has_replaced(entry) => Verdict::Delete,
+            Label::Log(_, entry) if ledger.folds.has_replaced(entry) => {
+                if may_delete {
+                    Verdict::Delete
+                } else {
+                    Verdict::Leave
+                }
+            }
             Label::Log(_, entry) if state.chains.covers(entry.writer, entry.number) => {
                 Verdict::Keep(SIZES[0])
             }
             Label::Log(_, entry) if entry.writer == self.writer => Verdict::Keep(SIZES[0]),
             // The start of a commit that its writer did not live to finish.
-            Label::Log(_, entry) if is_whole => state.verdict_on_unnamed(Some(entry.writer), self.writer),
+            Label::Log(_, entry) if is_whole => unnamed(Some(entry.writer)),
             _ => Verdict::Leave,
         });
         Ok(survey)
@@ -205,13 +235,5 @@ impl Shared {
             }
         }
         Ok(())
-    }
-}
-
-impl State {
-    /// For an object of `writer` that the tree does not name.
-    fn verdict_on_unnamed(&self, writer: Option<u64>, own: u64) -> Verdict {
-        let is_over = |writer| writer == own || self.chains.get(writer).is_some_and(|chain| chain.is_over());
-        if self.waiting.is_empty() && writer.is_some_and(is_over) { Verdict::Delete } else { Verdict::Leave }
     }
 }

@@ -91,6 +91,10 @@ pub struct Standing {
     pub resynced: u64,
     /// Whether a resync has compared all that it holds.
     pub is_surveyed: bool,
+    /// Whether this writer has given it the flag that says so.
+    pub is_flagged: bool,
+    /// Whether a scrub has found it behind, which its history need not show.
+    pub lacks_packs: bool,
     /// Whether the others go on though it has no room.
     pub is_full: bool,
     pub progress: Option<Progress>,

@@ -38,7 +38,7 @@ pub enum Wait {
     Patiently,
 }
 
-/// Each member's answer. One that was not asked, or is late, has none.
+/// Each member's answer. One that was not asked has none, and one that is late has `EINPROGRESS`.
 pub struct Answers<T>(pub Vec<Option<Result<T>>>);
 
 impl<T> Answers<T> {
@@ -48,6 +48,11 @@ impl<T> Answers<T> {
 
     pub fn good(&self) -> Set {
         self.those(Result::is_ok)
+    }
+
+    /// Those that have made a change, or are still at it.
+    pub fn reached(&self) -> Set {
+        self.good() | self.failed_with(Errno::INPROGRESS)
     }
 
     pub fn failed_with(&self, errno: Errno) -> Set {
@@ -167,8 +172,9 @@ impl Members {
 
     /// Notes which of `wanted` have missed a change that stands.
     pub fn note_missed<T>(&self, wanted: Set, answers: &Answers<T>) {
-        let reached = answers.good() | answers.failed_with(Errno::INPROGRESS);
-        (wanted - reached).iter().for_each(|member| self.links[member].standing(|it| it.missed += 1));
+        (wanted - answers.reached())
+            .iter()
+            .for_each(|member| self.links[member].standing(|it| it.missed += 1));
     }
 
     /// Whether a change stands that the members `holders` have taken. A full member is left behind only by others

@@ -1,6 +1,7 @@
 //! Finding an object among shards of which some are wrong or missing, and writing those again.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use plyfs_core::{Errno, Error, PAGE, Result, is_zero};
 use rand::Rng;
@@ -13,7 +14,11 @@ use super::set::Set;
 use super::shape::Shards;
 use super::verify::Object;
 use super::write::send;
+use crate::sizes::LARGEST;
 use crate::store::{Put, Reach, Role, WHOLE};
+
+/// A shard that cannot be read whole is read in parts of this length.
+const SALVAGE: usize = 64 << 10;
 
 /// What all the members have of one object, and the best that can be made of that.
 pub struct Found {
@@ -23,6 +28,8 @@ pub struct Found {
     pub held: Shards,
     /// The members that have said what they have.
     pub there: Set,
+    /// Those of them whose shard could not be read in full.
+    unread: Set,
 }
 
 /// The members whose shard was wrong, and those that had none.
@@ -56,8 +63,29 @@ impl Members {
     }
 }
 
+/// A shard, and whether that is all of it. From a local disk, what lies around a bad sector is read, with zeros for that.
+fn read_shard(connection: &Connection, object: Object, may_be_rotten: bool) -> Result<(Vec<u8>, bool)> {
+    let error = match connection.get(object, WHOLE) {
+        Err(error) if may_be_rotten && error.is(Errno::IO) => error,
+        read => return read.map(|bytes| (bytes, true)),
+    };
+    let mut bytes = Vec::new();
+    for start in (0..LARGEST).step_by(SALVAGE) {
+        match connection.get(object, start..start + SALVAGE) {
+            Ok(part) if part.is_empty() => break,
+            Ok(part) => {
+                bytes.resize(start, 0);
+                bytes.extend(part);
+            }
+            Err(_) => {}
+        }
+    }
+    if bytes.is_empty() { Err(error) } else { Ok((bytes, false)) }
+}
+
 impl Shared {
-    /// `ENOENT` if too few shards exist, and damage if nothing authentic comes of them.
+    /// `ENOENT` if too few shards exist, and damage if nothing authentic comes of them. If members that are away may
+    /// have the rest, a pack gives `EIO`, and any other object `ENODATA`.
     pub(super) fn examine(&self, members: &Members, object: Object) -> Result<Found> {
         self.examine_as(members, object, Wait::Patiently)
     }
@@ -66,46 +94,58 @@ impl Shared {
     /// on just enough of them, and all that builds on that commit would be lost with one.
     pub(super) fn complete(&self, members: &Members, object: Object) -> Result<Vec<u8>> {
         let found = self.examine_as(members, object, Wait::Briefly)?;
-        self.mend(members, object, &found, Wait::Briefly).map(|_| found.bytes)
+        // They may lack packs too. In a tree that is open, another writer is more likely to be just storing it.
+        let is_behind = self.patient.load(Relaxed) > 0;
+        for member in found.there.iter().filter(|&member| found.held[member].is_none()) {
+            members.links[member]
+                .standing(|it| (it.is_surveyed, it.missed) = (false, it.missed + u64::from(is_behind)));
+        }
+        members.flag_stale(object.area);
+        self.mend(members, object, &found, Wait::Briefly)?;
+        Ok(found.bytes)
     }
 
     fn examine_as(&self, members: &Members, object: Object, wait: Wait) -> Result<Found> {
         let is_said = |answer: &Result<_>| {
             answer.as_ref().err().is_none_or(|it: &Error| it.is(Errno::NOENT) || it.is_damage())
         };
-        let get = |_| Some(Box::new(move |it: &Arc<Connection>| it.get(object, WHOLE)) as Call<_>);
+        let is_local = |member: usize| members.links[member].reach == Reach::Local;
+        let get = |member| {
+            let may_be_rotten = is_local(member);
+            Some(Box::new(move |it: &Arc<Connection>| read_shard(it, object, may_be_rotten)) as Call<_>)
+        };
         let suffices = |answers: &Answers<_>| members.shape.is_enough(answers.those(is_said));
         let answers = members.ask((|_| Kind::Get, wait), get, suffices);
         // A bad sector is no absence, since the store's listings still work.
-        let is_bad =
-            |member: &usize| members.links[*member].answers() && members.links[*member].reach == Reach::Local;
-        let failed = answers.those(|answer| !is_said(answer)) - answers.failed_with(Errno::INPROGRESS);
-        let there = answers.those(is_said) | failed.iter().filter(is_bad).collect();
+        let is_bad = |member: &usize| is_local(*member) && members.links[*member].answers();
+        let there = answers.those(is_said) | answers.failed_with(Errno::IO).iter().filter(is_bad).collect();
         if !members.shape.is_enough(answers.those(is_said)) {
             return Err(members.too_few(answers.those(is_said), &answers));
         }
+        let unread =
+            there - answers.those(|it| matches!(it, Ok((_, true)))) - answers.failed_with(Errno::NOENT);
         let lacking = answers.failed_with(Errno::NOENT);
-        let shard = |(member, answer): (usize, Option<Result<_>>)| {
-            (there - lacking).has(member).then(|| answer.and_then(Result::ok).unwrap_or_default())
+        let shard = |(member, answer): (usize, Option<Result<(Vec<u8>, bool)>>)| {
+            (there - lacking).has(member).then(|| answer.and_then(Result::ok).unwrap_or_default().0)
         };
         let held: Shards = answers.0.into_iter().enumerate().map(shard).collect();
         let (holders, is_pack) = (there - lacking, object.role() == Some(Role::Content));
         if !members.shape.is_enough(holders) {
-            // A commit may be incomplete because its writer was killed, so the tree goes on without it.
-            if is_pack && members.shape.is_enough(members.all() - lacking) {
-                refuse_degraded(members, there)?;
+            if !members.shape.is_enough(members.all() - lacking) {
+                return Err(Errno::NOENT.into());
             }
-            return Err(Errno::NOENT.into());
+            let errno = if is_pack { Errno::IO } else { Errno::NODATA };
+            refuse_degraded(members, there).map_err(|why| Error::new(errno, why.to_string()))?;
         }
         let (bytes, lost) = match is_pack {
-            true => self.search_pack(members, object, &held, holders)?,
+            true => self.search_pack(members, object, &held, (holders, there))?,
             false => (self.search_whole(members, object, &held, holders)?, Vec::new()),
         };
         if bytes.is_empty() {
             refuse_degraded(members, there)?;
             return Err(Error::damage(format!("the object {} has been changed", self.verifier.name(object))));
         }
-        Ok(Found { bytes, lost, held, there })
+        Ok(Found { bytes, lost, held, there, unread })
     }
 
     fn search_whole(
@@ -131,10 +171,16 @@ impl Shared {
         members: &Members,
         object: Object,
         held: &Shards,
-        holders: Set,
+        (holders, there): (Set, Set),
     ) -> Result<(Vec<u8>, Vec<usize>)> {
         let (is_sound, shape) = (self.verifier.frames(&self.verifier.name(object)), &members.shape);
         let (mut best, mut is_found) = (Vec::new(), Vec::new());
+        let longer_than = |len: usize| -> Set {
+            let is_longer = |&member: &usize| {
+                held[member].as_ref().is_some_and(|it| it.len() > shape.shard_len(member, len))
+            };
+            holders.iter().filter(is_longer).collect()
+        };
         for trial in shape.trials(holders) {
             let bytes = shape.read(WHOLE, trial, held)?;
             for (index, frame) in bytes.chunks_exact(PAGE).enumerate() {
@@ -148,13 +194,19 @@ impl Shared {
                     }
                 }
             }
-            // A longer shard may be of a larger pack than has been found so far.
-            let is_longer = |member: usize| {
-                held[member].as_ref().is_some_and(|it| it.len() > shape.shard_len(member, best.len()))
-            };
-            if !best.is_empty() && !is_found.contains(&false) && !holders.iter().any(is_longer) {
+            if !best.is_empty() && !is_found.contains(&false) && longer_than(best.len()).is_empty() {
                 break;
             }
+        }
+        // A shard that is cut short must not make the pack look smaller. Its end is lost, and the others keep theirs.
+        let longer = longer_than(best.len());
+        if !best.is_empty()
+            && !longer.is_empty()
+            && (there != members.all() || !shape.is_enough(holders - longer))
+        {
+            let size = shape.sizes().all().find(|&size| longer_than(size).is_empty());
+            best.resize(size.unwrap_or(shape.sizes().largest()), 0);
+            is_found.resize(best.len() / PAGE, false);
         }
         Ok((best, (0..is_found.len()).filter(|&index| !is_found[index]).collect()))
     }
@@ -173,6 +225,8 @@ impl Shared {
         let mut shards = spread(&found.bytes)?;
         if !found.lost.is_empty() {
             found.refuse_degraded(members)?;
+            // What could not be read may be the only good copy.
+            found.unread.iter().for_each(|member| shards[member] = None);
             let mut other = found.bytes.clone();
             found.lost.iter().for_each(|frame| rand::rng().fill_bytes(&mut other[frame * PAGE..][..PAGE]));
             for ((shard, other), held) in shards.iter_mut().zip(spread(&other)?).zip(&found.held) {
@@ -207,8 +261,24 @@ impl Shared {
         found: &Found,
         wait: Wait,
     ) -> Result<(Faults, Answers<()>)> {
-        let (shards, faults) = self.repairs(members, object, found)?;
-        let answers = send(members, (object, Put::Replace), shards, None, (members.all(), wait));
+        let (mut shards, faults) = self.repairs(members, object, found)?;
+        let mut answers = Answers(shards.iter().map(|_| None).collect());
+        let mut put = |those: Set, how| {
+            let shards =
+                shards.iter_mut().enumerate().map(|(member, shard)| shard.take_if(|_| those.has(member)));
+            let new = send(members, (object, how), shards.collect(), None, (members.all(), wait));
+            let is_taken = !new.failed_with(Errno::EXIST).is_empty();
+            answers.0.iter_mut().zip(new.0).for_each(|(answer, new)| *answer = new.or(answer.take()));
+            is_taken
+        };
+        if members.shape.is_repeatable() {
+            put(members.all(), Put::Replace);
+        } else {
+            // Of two devices that draw shares at once, the one that is second at the first member gives way. A
+            // missing share comes last, so that a kill leaves it missing.
+            put(faults.damaged, Put::Replace);
+            faults.lacking.iter().any(|member| put(Set::from_iter([member]), Put::New));
+        }
         members.note_missed(faults.lacking, &answers);
         for link in (faults.damaged & answers.good()).iter().map(|member| &members.links[member]) {
             log::warn!("an object in the store `{}` was damaged, and has been written again", link.name);

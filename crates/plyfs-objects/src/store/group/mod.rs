@@ -7,12 +7,16 @@
 
 mod codes;
 mod connection;
+mod flag;
 mod link;
+mod listing;
 mod members;
 mod mend;
 mod plan;
 mod read;
+mod resync;
 mod retired;
+mod scrub;
 mod set;
 mod shape;
 mod survey;
@@ -31,10 +35,10 @@ use plyfs_core::{Access, Result, Space};
 
 pub use self::codes::{Code, Scheme};
 use self::link::{Kind, Link};
+use self::listing::Listed;
 use self::members::Members;
 pub use self::plan::{Member, Plan, Setup};
 pub use self::retired::member_key;
-use self::survey::Listed;
 pub(crate) use self::survey::{Survey, Verdict};
 use self::verify::{Object, Verifier};
 use self::write::GroupRoom;
@@ -145,6 +149,11 @@ impl Group {
         self.0.members().links.iter().for_each(|link| link.flush());
     }
 
+    /// The members that are not current.
+    pub(crate) fn behind(&self) -> Vec<String> {
+        self.health().into_iter().filter(|it| it.condition != Condition::Current).map(|it| it.name).collect()
+    }
+
     pub(crate) fn is_lone(&self) -> bool {
         self.0.members.read().is_lone
     }
@@ -165,7 +174,7 @@ impl Group {
         let members = self.0.members();
         members.look_for_absent();
         let there = || members.links.iter().filter(|link| !members.is_lone && link.answers());
-        let is_stale = |link: &Arc<Link>| link.standing(|it| it.missed != it.resynced);
+        let is_stale = |link: &Arc<Link>| link.standing(|it| it.missed != it.resynced || it.is_full);
         let doubtful = there().filter(|link| is_stale(link) || !link.standing(|it| it.is_surveyed));
         (doubtful.map(|link| link.name.clone()).collect(), there().any(is_stale))
     }

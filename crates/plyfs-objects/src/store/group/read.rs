@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use plyfs_core::{Errno, PAGE, Result, background};
+use plyfs_core::{Errno, Error, PAGE, Result, background};
 
 use super::Shared;
 use super::connection::Connection;
@@ -32,11 +32,19 @@ impl Request {
     }
 }
 
+/// A commit may be incomplete because its writer was killed, so the tree has to go on without it.
+fn as_absent(error: Error) -> Error {
+    if error.is(Errno::NODATA) { Errno::NOENT.into() } else { error }
+}
+
 impl Shared {
     pub(super) fn get(&self, members: &Members, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
         let Some(object) = self.verifier.object(name) else {
             // Somebody wants to know whether the store answers.
-            return self.examine(members, Object { label: rand::random(), area: name.1 }).map(|it| it.bytes);
+            return self
+                .examine(members, Object { label: rand::random(), area: name.1 })
+                .map(|it| it.bytes)
+                .map_err(as_absent);
         };
         let (is_whole, range) = (range == WHOLE, clip(range, LARGEST));
         let frames = range.start / PAGE * PAGE..range.end.next_multiple_of(PAGE);
@@ -76,7 +84,7 @@ impl Shared {
         if let Some((_, bytes)) = recent.filter(|_| !background::is_on()) {
             return Ok(bytes[clip(range, bytes.len())].into());
         }
-        let found = self.examine(members, object)?;
+        let found = self.examine(members, object).map_err(as_absent)?;
         if self.is_writer && background::may_mend() {
             // What fails is left to a resync or a check.
             let _ = self.mend(members, object, &found, Wait::Briefly);

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use plyfs_core::{Errno, PAGE, Result};
+use plyfs_core::{Errno, PAGE, Result, is_zero};
 
 use super::Scheme;
 use super::set::Set;
@@ -56,6 +56,29 @@ fn encode(scheme: &Scheme, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
     shards.iter_mut().for_each(|shard| shard.resize(size, 0));
     shards.resize_with(code.width(), || vec![0; size]);
     code.encode(&mut shards).map(|()| shards)
+}
+
+/// Where a split lacks a share, keeps those that are `found`, and computes the last from them. So two devices that do
+/// that at once agree, and nothing is replaced.
+fn complete_shares(
+    scheme: &Scheme,
+    (data, rows): (&[u8], &[Range<usize>]),
+    found: Vec<Vec<u8>>,
+    shards: &mut [Vec<u8>],
+) -> Result<()> {
+    let Some(last) = found.iter().rposition(Vec::is_empty) else { return Ok(()) };
+    for row in rows {
+        for (shard, found) in shards.iter_mut().zip(&found) {
+            // Beside a share of zeros, the other would be the data itself.
+            let page = found.get(row.clone()).filter(|page| !is_zero(page));
+            page.into_iter().for_each(|page| shard[row.clone()].copy_from_slice(page));
+        }
+        let mut pages: Vec<_> = shards.iter().map(|shard| shard[row.clone()].to_vec()).collect();
+        pages[last] = data[row.clone()].into();
+        scheme.code.decode(&mut pages, &vec![true; shards.len()])?;
+        shards[last][row.clone()].copy_from_slice(&pages[0]);
+    }
+    Ok(())
 }
 
 impl Shape {
@@ -149,6 +172,11 @@ impl Shape {
             if rows.is_empty() {
                 break;
             }
+        }
+        if scheme.is_split && !rows.is_empty() {
+            let holders = self.members().iter().filter(|&member| held[member].is_some()).collect();
+            let found = children.iter().map(|child| child.read(0..size, holders, held));
+            complete_shares(scheme, (&data[0], &rows), found.collect::<Result<_>>()?, shards)?;
         }
         Ok(rows.is_empty())
     }

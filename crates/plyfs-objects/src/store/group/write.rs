@@ -40,6 +40,9 @@ pub fn send(
     rooms: Option<&Rooms>,
     (given, wait): (Set, Wait),
 ) -> Answers<()> {
+    if shards.iter().all(Option::is_none) {
+        return Answers(shards.iter().map(|_| None).collect());
+    }
     let lens: Vec<_> = shards.iter().map(|shard| shard.as_ref().map_or(0, Vec::len)).collect();
     let kind = if object.role() == Some(Role::Content) { Kind::Content } else { Kind::Ordered };
     let put = |member: usize| {
@@ -80,6 +83,11 @@ impl Shared {
             let (none, mut shards) = (vec![None; members.links.len()], vec![None; members.links.len()]);
             members.shape.spread(bytes, (&none, members.all()), &mut shards).map(|()| shards)
         };
+        if object.role() == Some(Role::History) {
+            // One that has just returned must not get the history first.
+            members.connected();
+            members.flag_stale(object.area);
+        }
         let first = if object.role() == Some(Role::Reserve) { Put::Replace } else { Put::New };
         let mut answers = send(members, (object, first), spread()?, rooms, (Set::default(), Wait::Briefly));
         let (added, mut given, mut is_other) = (answers.good(), Set::default(), false);

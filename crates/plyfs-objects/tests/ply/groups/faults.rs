@@ -285,3 +285,74 @@ fn a_lone_store_gains_a_copy_while_in_use_and_can_then_be_dropped() {
     }
     assert!(Objects::create(group, &key(), Layout::default()).unwrap_err().is(Errno::EXIST));
 }
+
+fn contents(rack: &Rack, member: usize) -> Vec<Vec<u8>> {
+    rack.store(member)
+        .list()
+        .unwrap()
+        .iter()
+        .map(|name| rack.store(member).get(name, WHOLE).unwrap())
+        .collect()
+}
+
+#[test]
+fn mending_never_costs_a_good_shard_its_bytes() {
+    // A shard is cut to the size of a smaller one, with no member to make that good.
+    for (shape, away) in [("s(..)", &[][..]), ("1(...)", &[2])] {
+        let (rack, _) = filled(shape);
+        let before = contents(&rack, 1);
+        for name in rack.store(0).list().unwrap() {
+            rack.store(0).put(&name, &rack.store(0).get(&name, 0..16 << 10).unwrap(), Put::Replace).unwrap();
+        }
+        rack.unplug(away);
+        assert!(load(&*rack.open(Access::Write).ply, "large").is_err());
+        assert!(before.iter().all(|shard| contents(&rack, 1).contains(shard)), "{shape}");
+    }
+    // One copy has rot, and the other a bad sector: elsewhere, and then in the same place.
+    for (bad_byte, is_readable) in [(200_000, true), (20_000, false)] {
+        let (rack, content) = filled("m(..)");
+        let before = contents(&rack, 1);
+        for name in rack.store(0).list().unwrap() {
+            let mut bytes = rack.store(0).get(&name, WHOLE).unwrap();
+            bytes.get_mut(20_000).into_iter().for_each(|byte| *byte ^= 1);
+            rack.store(0).put(&name, &bytes, Put::Replace).unwrap();
+        }
+        *rack.plugs[1].bad_byte.lock() = Some(bad_byte);
+        assert_eq!(load(&*rack.open(Access::Write).ply, "large").is_ok_and(|it| it == content), is_readable);
+        assert!(before.iter().all(|shard| contents(&rack, 1).contains(shard)));
+    }
+}
+
+#[test]
+fn a_resync_that_is_cut_short_anywhere_leaves_no_member_current_that_is_not() {
+    for (shape, victim) in [("m(..)", 0), ("m(..)", 1), ("1(...)", 1), ("m(s(..).)", 1)] {
+        let (full, content) = filled(shape);
+        for calls in 0.. {
+            let stores = full
+                .stores()
+                .enumerate()
+                .map(|(index, it)| if index == 1 { Memory::default() } else { (*it).clone() });
+            let rack = Rack::over(shape, stores.map(Arc::new), full.switches.clone());
+            let (mount, plug) = (rack.open(Access::Write), rack.plugs[victim].clone());
+            rack.switches.lock().stall = Some((calls, Box::new(move || plug.is_out.store(true, Relaxed))));
+            let _ = mount.ply.resync();
+            let is_over = rack.switches.lock().stall.take().is_some();
+            rack.unplug(&[]);
+            mount.group.reconnect();
+            let is_current = mount.is_current();
+            drop(mount);
+            let reader = rack.open(Access::Read);
+            let has_packs = rack.store(1).list().unwrap().len() + 3 >= rack.store(0).list().unwrap().len();
+            assert!(has_packs || !is_current && !reader.is_current(), "{shape}, {calls} calls");
+            rack.open(Access::Write).ply.resync().unwrap();
+            rack.unplug(&[if shape.contains('s') { 2 } else { 0 }]);
+            assert!(
+                load(&*rack.open(Access::Read).ply, "large").unwrap() == content,
+                "{shape}, {calls} calls"
+            );
+            if is_over {
+                break;
+            }
+        }
+    }
+}

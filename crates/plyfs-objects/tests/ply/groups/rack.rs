@@ -74,6 +74,8 @@ pub struct Plug {
     pub line: Line,
     pub is_out: AtomicBool,
     pub is_full: AtomicBool,
+    /// A read that covers this byte of any object fails.
+    pub bad_byte: Mutex<Option<usize>>,
     /// Whoever holds it for writing makes every call hang.
     pub brake: RwLock<()>,
 }
@@ -91,7 +93,10 @@ impl Store for Plug {
     }
 
     fn get(&self, name: &Name, range: Range<usize>) -> Result<Vec<u8>> {
-        self.line()?.get(name, range)
+        let bytes = self.line()?.get(name, range.clone())?;
+        let is_bad =
+            self.bad_byte.lock().is_some_and(|at| (range.start..range.start + bytes.len()).contains(&at));
+        if is_bad { Err(Errno::IO.into()) } else { Ok(bytes) }
     }
 
     fn delete(&self, name: &Name) -> Result<()> {
@@ -156,8 +161,14 @@ impl Rack {
         switches: Arc<Mutex<Switches>>,
     ) -> Self {
         let plug = |objects| {
-            let (is_out, is_full, brake) = Default::default();
-            Arc::new(Plug { line: Line { objects, switches: switches.clone() }, is_out, is_full, brake })
+            let (is_out, is_full, bad_byte, brake) = Default::default();
+            Arc::new(Plug {
+                line: Line { objects, switches: switches.clone() },
+                is_out,
+                is_full,
+                bad_byte,
+                brake,
+            })
         };
         Self { shape, plugs: stores.map(plug).collect(), switches }
     }

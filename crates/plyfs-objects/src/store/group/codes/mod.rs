@@ -36,12 +36,14 @@ pub struct Scheme {
     pub(super) code: Arc<dyn Code>,
     /// Whether each shard is the object itself.
     pub(super) is_mirror: bool,
+    /// Whether any one shard is the XOR of the object and the others.
+    pub(super) is_split: bool,
 }
 
 impl Scheme {
     /// The scheme that gives each child its shard of `code`.
     pub fn coded(code: impl Code + 'static) -> Self {
-        Self { code: Arc::new(code), is_mirror: false }
+        Self { code: Arc::new(code), is_mirror: false, is_split: false }
     }
 
     /// So many whole copies.
@@ -56,7 +58,7 @@ impl Scheme {
 
     /// So many shares. All are needed, and any fewer are only noise.
     pub fn split(shares: usize) -> Self {
-        Self::coded(split::Shares(shares))
+        Self { is_split: true, ..Self::coded(split::Shares(shares)) }
     }
 
     /// Whether its first shards are the data itself, and the same data always gives the same shards.
