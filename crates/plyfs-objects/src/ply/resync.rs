@@ -15,6 +15,7 @@ use super::full::RESERVE;
 use crate::SIZES;
 use crate::history::{self, Listing};
 use crate::store::group::{Group, Survey, Verdict};
+use crate::tree::Stage;
 use crate::vault::{Entry, Label};
 
 /// How often a writer asks whether a member has returned.
@@ -154,7 +155,7 @@ impl Shared {
     /// The members are listed first, so the tree has heard of every commit that can name what they hold.
     fn survey(self: &Arc<Self>, group: &Group, judges_all: bool) -> Result<Survey> {
         let mut survey = group.survey(self.area())?;
-        if survey.is_level() && !judges_all {
+        if survey.is_level() && survey.is_whole() && !judges_all {
             return Ok(survey);
         }
         self.go_on_resyncing()?;
@@ -186,6 +187,14 @@ impl Shared {
                 Verdict::Leave
             }
         };
+        let needed = state
+            .tree
+            .packs
+            .iter()
+            .filter(|(_, pack)| pack.stage == Stage::Committed && pack.dead_since.is_none());
+        survey.expect(
+            needed.filter(|_| may_delete && !is_whole).map(|(&number, pack)| Label::Pack(pack.id, number)),
+        );
         survey.judge(|label| match label {
             Label::Root(_) => Verdict::Keep(SIZES[0]),
             Label::Reserve(index) if is_reserved => {

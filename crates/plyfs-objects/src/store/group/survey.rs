@@ -60,6 +60,13 @@ impl Survey {
         self.listed.holders.values().all(|holders| *holders == self.listed.there)
     }
 
+    /// Adds packs that the tree needs, which perhaps only a member that is away has.
+    pub(crate) fn expect(&mut self, packs: impl Iterator<Item = Label>) {
+        for pack in packs {
+            self.listed.holders.entry(Object { label: pack.to_bytes(), area: Area::Flat }).or_default();
+        }
+    }
+
     pub(crate) fn judge(&mut self, verdict: impl Fn(Label) -> Verdict) {
         self.verdicts = self.listed.objects().map(|(object, label, _)| (object, verdict(label))).collect();
     }
