@@ -80,7 +80,9 @@ fn read_shard(connection: &Connection, object: Object, may_be_rotten: bool) -> R
             Err(_) => {}
         }
     }
-    if bytes.is_empty() { Err(error) } else { Ok((bytes, false)) }
+    // A disk that has gone fails for an absent object too.
+    let probe = connection.get(Object { label: rand::random(), ..object }, 0..1);
+    if probe.is_err_and(|error| error.is(Errno::NOENT)) { Ok((bytes, false)) } else { Err(error) }
 }
 
 impl Shared {
@@ -116,11 +118,9 @@ impl Shared {
         };
         let suffices = |answers: &Answers<_>| members.shape.is_enough(answers.those(is_said));
         let answers = members.ask((|_| Kind::Get, wait), get, suffices);
-        // A bad sector is no absence, since the store's listings still work.
-        let is_bad = |member: &usize| is_local(*member) && members.links[*member].answers();
-        let there = answers.those(is_said) | answers.failed_with(Errno::IO).iter().filter(is_bad).collect();
-        if !members.shape.is_enough(answers.those(is_said)) {
-            return Err(members.too_few(answers.those(is_said), &answers));
+        let there = answers.those(is_said);
+        if !members.shape.is_enough(there) {
+            return Err(members.too_few(there, &answers));
         }
         let unread =
             there - answers.those(|it| matches!(it, Ok((_, true)))) - answers.failed_with(Errno::NOENT);

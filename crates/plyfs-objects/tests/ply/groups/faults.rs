@@ -343,7 +343,7 @@ fn a_resync_that_is_cut_short_anywhere_leaves_no_member_current_that_is_not() {
             drop(mount);
             let reader = rack.open(Access::Read);
             let has_packs = rack.store(1).list().unwrap().len() + 3 >= rack.store(0).list().unwrap().len();
-            assert!(has_packs || !is_current && !reader.is_current(), "{shape}, {calls} calls");
+            assert!(has_packs || !is_current && !reader.is_current(), "{shape}, {calls} calls, {is_current}");
             rack.open(Access::Write).ply.resync().unwrap();
             rack.unplug(&[if shape.contains('s') { 2 } else { 0 }]);
             assert!(

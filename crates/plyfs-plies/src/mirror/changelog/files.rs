@@ -10,7 +10,6 @@ use plyfs_crypto::Key;
 
 use super::record::Chain;
 use super::{Record, Segment};
-use crate::copy::copy_bytes;
 use crate::faults::is_unreadable;
 
 const SPARES: [&str; 2] = ["spare-0", "spare-1"];
@@ -67,26 +66,14 @@ impl LogFiles {
     pub fn copy_from(&self, other: &Self, file: u64) -> Result<()> {
         let Some(found) = tree::optional(other.0.lookup(&name(file)))? else { return Ok(()) };
         tree::optional(self.0.unlink(&name(file)))?;
-        copy_bytes(&*found.node.open(Access::Read)?, &*self.make(&name(file))?, &|| Ok(()))
+        self.make(&name(file))?.write_at(0, &readable(&*found.node.open(Access::Read)?, u64::MAX)?)
     }
 
     /// A log that is missing is empty, and one with a bad sector ends there.
     pub fn read(&self, key: &Key, segment: &Segment) -> Result<Log> {
         let (mut chain, mut records, mut bytes) = (Chain::start(segment.file), Vec::new(), Vec::new());
         if let Some(found) = tree::optional(self.0.lookup(&name(segment.file)))? {
-            let file = found.node.open(Access::Read)?;
-            bytes.resize(file.len()?.min(segment.len.unwrap_or(u64::MAX)).min(2 * LEN_MAX) as usize, 0);
-            let read = |(index, part): (usize, &mut [u8])| {
-                let mut read = || file.read_at((index * PAGE) as u64, part);
-                // Twice, so that a passing fault hides no record.
-                read()
-                    .or_else(|_| read())
-                    .map(drop)
-                    .or_else(|error| if is_unreadable(&error) { Ok(()) } else { Err(error) })
-            };
-            if file.read_at(0, &mut bytes).is_err() {
-                bytes.chunks_mut(PAGE).enumerate().try_for_each(read)?;
-            }
+            bytes = readable(&*found.node.open(Access::Read)?, segment.len.unwrap_or(u64::MAX))?;
         }
         while let Some(record) = chain.decode(key, &bytes[chain.len as usize..]) {
             records.push(record);
@@ -120,4 +107,21 @@ impl LogFiles {
         }
         missing.iter().try_for_each(|spare| wipe(self.make(spare)?).inspect_err(|_| _ = self.0.unlink(spare)))
     }
+}
+
+/// The start of a log, with zeros where it cannot be read.
+fn readable(file: &dyn File, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; file.len()?.min(limit).min(2 * LEN_MAX) as usize];
+    let read = |(index, part): (usize, &mut [u8])| {
+        let mut read = || file.read_at((index * PAGE) as u64, part);
+        // Twice, so that a passing fault hides no record.
+        read()
+            .or_else(|_| read())
+            .map(drop)
+            .or_else(|error| if is_unreadable(&error) { Ok(()) } else { Err(error) })
+    };
+    if file.read_at(0, &mut bytes).is_err() {
+        bytes.chunks_mut(PAGE).enumerate().try_for_each(read)?;
+    }
+    Ok(bytes)
 }
