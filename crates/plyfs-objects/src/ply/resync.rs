@@ -201,6 +201,8 @@ impl Shared {
                 Verdict::Keep(RESERVE.get(index as usize).copied().unwrap_or(0))
             }
             Label::Pack(id, number) => match state.tree.packs.get(&number).filter(|pack| pack.id == id) {
+                // A scrub would never catch up with a writer that keeps rewriting a file.
+                Some(pack) if judges_all && pack.live == 0 && !keeps_dead => Verdict::Leave,
                 Some(pack) if pack.dead_since.is_none() || keeps_dead => {
                     Verdict::Keep(pack.size(self.vault.sizes) as usize)
                 }

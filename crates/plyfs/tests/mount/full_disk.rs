@@ -138,13 +138,19 @@ fn what_a_store_reports_at_close_fails_our_close() {
         r#"mkdir disk late; setpriv --pdeathsig KILL /usr/bin/python3 late.py > late.log 2>&1 &
         trap 'plyfs unmount --lazy live 2> /dev/null || true; umount --lazy late' EXIT
         soon mountpoint -q late; noise 50000 > source
-        for stack in '' '--mirror late/a late/b' '--erasure late/c late/d late/e'; do
+        for stack in '' '--mirror late/a late/b'; do
             name=late/volume${#stack}
             plyfs init $name $stack --kdf cheap --passphrase-file passphrase > /dev/null
             attach $name live; cp source live/fits
             touch full; fails 'quota exceeded' mv source live; rm full
             cmp source live/fits
             plyfs unmount live
-        done"#,
+        done
+        # An objects ply stores nothing at `close`. What it has accepted waits until the stores take it.
+        plyfs init late/coded --erasure late/{c,d,e} --kdf cheap --passphrase-file passphrase > /dev/null
+        attach late/coded live; touch full; cp source live
+        fails 'No space' sync live/source; fails 'stays mounted' plyfs unmount live
+        rm full; plyfs unmount live
+        plyfs cat late/coded source --passphrase-file passphrase | cmp - source"#,
     );
 }

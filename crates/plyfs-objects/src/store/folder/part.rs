@@ -92,6 +92,9 @@ impl Part {
             None => self.link()?,
         };
         fs::fsync(&self.file)?;
+        // Some network and FUSE file systems tell only at `close` that they have dropped the bytes.
+        let duplicate = rustix::io::fcntl_dupfd_cloexec(&self.file, 0)?;
+        nix::unistd::close(duplicate).map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
         self.rename(&part, into, name, how)?;
         self.entry.name = None;
         Ok(())
