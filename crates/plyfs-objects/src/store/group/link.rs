@@ -253,7 +253,10 @@ impl Link {
 
     /// Waits for the changes under way, for as long as they make progress.
     pub fn flush(&self) {
-        while self.state.lock().calls.values().any(|(kind, _)| kind.is_change()) && self.answers() {
+        // Not for later ones, of which a busy writer always has some.
+        let later = self.state.lock().tickets;
+        while self.state.lock().calls.range(..later).any(|(_, (kind, _))| kind.is_change()) && self.answers()
+        {
             self.changed.wait_for(&mut self.state.lock(), Duration::from_millis(50));
         }
     }
