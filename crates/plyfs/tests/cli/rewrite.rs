@@ -120,10 +120,19 @@ fn a_rekey_needs_little_room() {
             r#"mkdir disk; mount -t tmpfs -o size=64M none disk
             head -c 20M /dev/urandom > in/large; ln in/large in/twin; noise 1500000 > in/medium; fill {volume}
             fallocate -l $(($(df -B1 --output=avail disk | tail -1) - 6000000)) disk/filler
+            fallocate -l 3M disk/more; fails 'spare room' rekey {volume}; rm disk/more
             killed_often 60 rekey {volume} --passphrase-file pw --new-passphrase-file new --kdf cheap
             holds {volume} new"#
         ));
     }
+}
+
+#[test]
+fn a_file_is_moved_from_one_tree_to_the_next_in_pieces() {
+    run(r#"mkdir disk; mount -t tmpfs -o size=140M none disk; head -c 45M /dev/urandom > in/large
+        printf 'top = { kind = "encrypt", over = "store" }\nstore = { kind = "objects", url = "packed:store" }' > stack.toml
+        fill disk/vault --stack stack.toml; fallocate -l $(($(df -B1 --output=avail disk | tail -1) - 35000000)) disk/filler
+        rekey disk/vault; by new cat disk/vault large | cmp - in/large"#);
 }
 
 #[test]

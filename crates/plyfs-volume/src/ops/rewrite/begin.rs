@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use plyfs_core::Ply;
 use plyfs_crypto::{Cost, Key};
 
 use super::files::Source;
@@ -11,7 +12,11 @@ use crate::copies::{Disputed, Versions};
 use crate::document::Document;
 use crate::editions::Editions;
 use crate::pointers::door;
-use crate::{Claim, Error, ErrorKind, Result, Secret, Unlocked, Volume, remotes};
+use crate::{Assembly, Claim, Error, ErrorKind, Result, Secret, Unlocked, Volume, remotes};
+
+const LEAST_ROOM: u64 = 4 << 20;
+/// A new tree takes its reserve, and an old one frees nothing until a whole pack is empty.
+const LEAST_ROOM_FOR_TREES: u64 = 32 << 20;
 
 impl Side {
     fn new(volume: &Volume, document: &Document, keys: Vec<Key>) -> Result<Self> {
@@ -160,6 +165,7 @@ impl Rewrite {
                 ply.sync()?;
             }
             self.bring_up_to_date(ply)?;
+            self.check_room(ply)?;
             if !self.moves_objects() {
                 observer.step(Step::Reading);
                 let survey = Source::new(ply).examine(observer);
@@ -168,6 +174,18 @@ impl Rewrite {
             let devices = ply.devices().into_iter().flatten();
             Ok(devices.filter(|it| it.is_mounted && it.is_counted && !it.is_this).map(|it| it.name).collect())
         })
+    }
+
+    /// Once a rewrite has begun, no file of the volume can be deleted to make room.
+    fn check_room(&self, ply: &Assembly) -> Result<()> {
+        let makes_trees = !self.moves_objects() && self.note.new.stack.has_objects();
+        let least = if makes_trees { LEAST_ROOM_FOR_TREES } else { LEAST_ROOM };
+        if ply.root().space().is_ok_and(|space| space.total > 0 && space.available < least) {
+            let (verb, path) = (self.purpose().name(), self.old.places.name.display());
+            let message = format!("cannot {verb} {path}: it needs {} MiB of spare room", least >> 20);
+            return Err(Error::refused(message, "make some room in the stores"));
+        }
+        Ok(())
     }
 
     fn judge(&self, [plain, foreign, damaged]: [u64; 3]) -> Result<()> {

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use plyfs_core::litter::is_litter;
 use plyfs_core::{Errno, Error, Finding, Found, Kind, Node, Ply, Result};
 use plyfs_crypto::Key;
+use plyfs_objects::Store;
 
 pub(super) use self::directories::finish_top;
 use self::ledger::Ledger;
@@ -29,6 +30,9 @@ use crate::{Assembly, Keyring, Protection};
 
 /// The most and the least that is in both stacks at once.
 const BATCH: std::ops::RangeInclusive<u64> = 256 << 10..=64 << 20;
+
+/// What a batch leaves free of its last pack, for the blocks that are written twice.
+const PACK_MARGIN: u64 = 64 << 10;
 
 /// The old stack.
 pub(super) struct Source<'a> {
@@ -136,7 +140,12 @@ impl<'a> Mover<'a> {
     /// How many bytes to have in both stacks. Copies and padding may take several times as much room.
     fn batch_len(&self) -> u64 {
         let room = self.target.root().space().ok().filter(|space| space.total > 0);
-        room.map_or(u64::MAX, |space| space.available / 8).clamp(*BATCH.start(), *BATCH.end())
+        let len = room.map_or(u64::MAX, |space| space.available / 8).clamp(*BATCH.start(), *BATCH.end());
+        let Some(open) = self.target.site.trees.some(|_| true).pop() else { return len };
+        // Each batch ends a pack, whose padding would take room for good. An encrypt ply adds a little.
+        let sizes = open.group.sizes().all().map(|size| size as u64);
+        let pack = sizes.filter(|&size| size <= len).max().unwrap_or(len);
+        (len / pack * pack).max(*BATCH.start()) / 32 * 31 - PACK_MARGIN
     }
 
     /// Makes the new stack durable in every one of its stores.
