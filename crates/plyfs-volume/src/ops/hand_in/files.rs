@@ -49,6 +49,9 @@ fn is_alike(a: &Attr, b: &Attr) -> bool {
     (a.kind, a.size, a.mtime) == (b.kind, b.size, b.mtime)
 }
 
+/// A copy's directory, its name for now, and the name that it is to get.
+type Draft = (Arc<dyn Node>, OsString, OsString);
+
 struct Repeater<'a> {
     before: BTreeMap<PathBuf, Found>,
     target: &'a dyn Ply,
@@ -137,14 +140,14 @@ impl Repeater<'_> {
         Metadata::of(source).apply(copy, |_| self.lacks("an attribute cannot be set"));
     }
 
-    /// Copies an entry, which was at `origin`. Gives its directory, its name for now, and the name that it is to get.
+    /// Copies an entry, which was at `origin`.
     fn draft(
         &self,
         path: &Path,
         source: &Found,
         origin: Option<&PathBuf>,
         copies: &mut HashMap<u64, Arc<dyn Node>>,
-    ) -> Result<Option<(Arc<dyn Node>, OsString, OsString)>> {
+    ) -> Result<Option<Draft>> {
         let (Some(above), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
         let (parent, serial) = (self.directory(above)?, source.attr.serial);
         let is_taken = tree::optional(parent.lookup(name))?.is_some() && self.as_seen(path)?.is_none();
