@@ -63,8 +63,11 @@ impl Members {
     }
 }
 
-/// A shard, and whether that is all of it. From a local disk, what lies around a bad sector is read, with zeros for that.
-fn read_shard(connection: &Connection, object: Object, may_be_rotten: bool) -> Result<(Vec<u8>, bool)> {
+/// Its bytes, and whether those are all.
+type Shard = (Vec<u8>, bool);
+
+/// From a local disk, what lies around a bad sector is read, with zeros for that.
+fn read_shard(connection: &Connection, object: Object, may_be_rotten: bool) -> Result<Shard> {
     let error = match connection.get(object, WHOLE) {
         Err(error) if may_be_rotten && error.is(Errno::IO) => error,
         read => return read.map(|bytes| (bytes, true)),
@@ -125,7 +128,7 @@ impl Shared {
         let unread =
             there - answers.those(|it| matches!(it, Ok((_, true)))) - answers.failed_with(Errno::NOENT);
         let lacking = answers.failed_with(Errno::NOENT);
-        let shard = |(member, answer): (usize, Option<Result<(Vec<u8>, bool)>>)| {
+        let shard = |(member, answer): (usize, Option<Result<Shard>>)| {
             (there - lacking).has(member).then(|| answer.and_then(Result::ok).unwrap_or_default().0)
         };
         let held: Shards = answers.0.into_iter().enumerate().map(shard).collect();
