@@ -33,11 +33,36 @@ pub fn retire(store: Arc<dyn Store>, key: &Key) -> Result<()> {
     vault.store.put(&vault.name(MARKER), &noise(vault.sizes.fit(0).ok_or(Errno::INVAL)?)?, Put::Replace)
 }
 
-/// Deletes all that is named under `key`, but for the marker. For a member of a group, see [`member_key`].
-pub fn purge(store: Arc<dyn Store>, key: &Key) -> Result<()> {
+/// Whether `store` has the marker under `key`. For a member of a group, see [`member_key`].
+pub fn is_retired(store: Arc<dyn Store>, key: &Key) -> Result<bool> {
+    let vault = Vault::new(store, key);
+    Ok(optional(vault.store.get(&vault.name(MARKER), 0..1))?.is_some())
+}
+
+/// The packs and history that a sync client has brought under the old key since the move. They wait until their device
+/// [hands them in](Move::hand_in). The default is none.
+#[derive(Default)]
+pub struct Late {
+    /// The labels that the new key has.
+    moved: Option<HashSet<[u8; 16]>>,
+    /// Those that can be read under the old key, if the rest is given up.
+    whole: Option<HashSet<[u8; 16]>>,
+}
+
+impl Late {
+    fn has(&self, label: [u8; 16]) -> bool {
+        matches!(Label::of_tree(label, Area::Flat), Some(Label::Pack(..) | Label::Log(..)))
+            && self.moved.as_ref().is_some_and(|moved| !moved.contains(&label))
+            && self.whole.as_ref().is_none_or(|whole| whole.contains(&label))
+    }
+}
+
+/// Deletes all that is named under `key`, but for the marker and what is `late`. For a member of a group, see
+/// [`member_key`].
+pub fn purge(store: Arc<dyn Store>, key: &Key, late: &Late) -> Result<()> {
     let vault = Vault::new(store, key);
     let (mut names, marker) = (list_all(&*vault.store)?, vault.name(MARKER));
-    names.retain(|name| *name != marker && vault.keys.label(&name.0).is_some());
+    names.retain(|name| *name != marker && vault.keys.label(&name.0).is_some_and(|label| !late.has(label)));
     vault.at_once(&names, |name| vault.store.delete(name)).map(drop)
 }
 
@@ -94,6 +119,15 @@ pub trait Observer: Sync {
     fn confirm(&self) -> Result<()>;
 }
 
+/// How many objects are in both forms at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// As many as serve the store, until it is full.
+    Full,
+    /// One.
+    OneByOne,
+}
+
 /// A tree under its old key and under its new one.
 pub struct Move {
     old: Vault,
@@ -128,11 +162,21 @@ impl Move {
         Ok(list_all(&*self.old.store)?.iter().filter_map(|name| self.old.label(name)).collect())
     }
 
+    /// What a [`purge`] has to spare. With `spares_parts`, that includes objects of which too few shards have arrived.
+    pub fn late(&self, spares_parts: bool) -> Result<Late> {
+        let labels = |vault: &Vault| -> Result<_> {
+            Ok(list_all(&*vault.store)?.iter().filter_map(|name| vault.keys.label(&name.0)).collect())
+        };
+        let whole = (!spares_parts).then(|| labels(&self.old)).transpose()?;
+        Ok(Late { moved: Some(labels(&self.new)?), whole })
+    }
+
     /// Moves every object, and says how many stay because they are damaged. No writer may be at work.
-    pub fn run(&self, observer: &dyn Observer) -> Result<usize> {
+    pub fn run(&self, pace: Pace, observer: &dyn Observer) -> Result<usize> {
         // The reserve holds nothing, and its room serves the move.
         (0..RESERVE.len() as u64).try_for_each(|index| self.old.delete(Label::Reserve(index)))?;
-        let threads = if self.new.store.reach() == Reach::Local { 1 } else { AT_ONCE };
+        let mut threads =
+            if pace == Pace::OneByOne || self.new.store.reach() == Reach::Local { 1 } else { AT_ONCE };
         let (mut met, mut left) = (HashSet::new(), 0);
         // A listing may lag behind.
         loop {
@@ -142,11 +186,22 @@ impl Move {
                 break;
             }
             observer.planned(labels.len() as u64);
-            for batch in labels.chunks(threads) {
-                let copied =
-                    in_parallel(threads, batch, |&label| Ok(self.copy(label, observer)?.then_some(label)))?;
-                let copied: Vec<_> = copied.into_iter().flatten().collect();
-                left += batch.len() - copied.len();
+            while !labels.is_empty() {
+                let batch = labels.split_off(labels.len().saturating_sub(threads));
+                let copy = |&label: &Label| Ok((label, self.copy(label, observer)));
+                let (mut copied, had_company) = (Vec::new(), batch.len() > 1);
+                for (label, outcome) in in_parallel(threads, &batch, copy)? {
+                    match outcome {
+                        Ok(true) => copied.push(label),
+                        Ok(false) => left += 1,
+                        // It may fit once the others have made room.
+                        Err(error) if had_company && (error.is(Errno::NOSPC) || error.is(Errno::DQUOT)) => {
+                            threads = 1;
+                            labels.push(label);
+                        }
+                        Err(error) => return Err(error),
+                    }
+                }
                 observer.confirm()?;
                 in_parallel(threads, &copied, |&label| self.old.delete(label))?;
             }

@@ -5,6 +5,7 @@
 
 use plyfs_crypto::Key;
 use plyfs_objects::door::Door;
+use plyfs_objects::rekey;
 use plyfs_objects::store::Url;
 
 use crate::copies::Versions;
@@ -15,10 +16,21 @@ use crate::record::Record;
 use crate::remote::Remote;
 use crate::remotes::Purpose;
 use crate::slot::Slot;
-use crate::{Error, ErrorKind, Result, Secret, Unlocked, Volume};
+use crate::{Error, ErrorKind, Result, Secret, Stack, Unlocked, Volume};
 
 pub(crate) fn door<'a>(remote: &Remote, passphrase: &'a Secret) -> Door<'a> {
     Door::new(remote.store.clone(), passphrase.expose().as_bytes())
+}
+
+/// Fails if a rewrite has given up the keys that `stack` has in that store, so that nothing may lead to them again.
+pub(crate) fn refuse_retired(remote: &Remote, stack: &Stack, stack_key: &Key) -> Result<()> {
+    let Some(tree) = stack.tree_of(&remote.name) else { return Ok(()) };
+    let key = rekey::member_key(tree.name, &Remote::tree_key(tree.name, stack_key), &remote.name);
+    if rekey::is_retired(remote.store.clone(), &key).map_err(|error| remote.failed("read", &error))? {
+        let message = format!("the volume in {} has a new key or format", remote.url);
+        return Err(Error::refused(message, "open it by that URL, with its new passphrase if it has one"));
+    }
+    Ok(())
 }
 
 /// Leads the passphrase of `slot` to `key` in each object store that is there. Goes on past one that fails.
@@ -34,6 +46,9 @@ pub(crate) fn point(
         let mut record = record.unwrap_or_else(|| Record::new(&remote.name, &places.origin, document));
         if remote.has_sound_pointer(&record, slot.id()) {
             return Ok(());
+        }
+        if let Some(stack_key) = places.remotes.stack_key.get() {
+            refuse_retired(&remote, &document.stack, stack_key)?;
         }
         remote.point(&mut record, &mut door(&remote, passphrase), (slot.id(), cost), key)
     };

@@ -282,9 +282,9 @@ impl PlyReport {
             Some("missing" | "failed") => {
                 Some("it is resynced once it is back; if it is lost, run `plyfs store replace`")
             }
-            Some("diverged") => {
-                Some("a writable mount or `plyfs check --repair` merges the copies of a mirror")
-            }
+            Some("diverged") => Some(
+                "a writable mount or `plyfs check --repair` merges the copies of a mirror; a volume that is read-only until `plyfs upgrade` needs `plyfs store prefer`",
+            ),
             _ => self.over.iter().find_map(Self::advice),
         }
     }

@@ -322,6 +322,11 @@ impl Objects {
         self.0.0.resync()
     }
 
+    /// How many objects are lost or have not arrived whole, as while a sync client is at work. It lists the store.
+    pub fn outstanding(&self) -> Result<usize> {
+        self.0.0.outstanding()
+    }
+
     /// Changes [`Options::is_exclusive`].
     pub fn set_exclusive(&self, is_exclusive: bool) {
         self.0.0.is_exclusive.store(is_exclusive, Ordering::Relaxed);

@@ -16,7 +16,7 @@ use crate::tree::{Extent, Id, Placed, Stage};
 use crate::vault::Label;
 
 impl State {
-    fn carried_pack(&self, number: u64) -> Option<&Arc<Pack>> {
+    pub(super) fn carried_pack(&self, number: u64) -> Option<&Arc<Pack>> {
         self.carried.values().find(|carried| carried.0 == number).map(|(_, pack)| pack)
     }
 }

@@ -3,6 +3,7 @@
 //! Commits record which packs have been deleted, and a checkpoint which commits it replaces. So whatever a member
 //! brings back, from an absence or from a backup, is known to be needed, known to be dead, or left alone.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use super::checkpoint::Folds;
 use super::full::RESERVE;
 use crate::SIZES;
 use crate::history::{self, Listing};
+use crate::store::Area;
 use crate::store::group::{Group, Survey, Verdict};
 use crate::tree::Stage;
 use crate::vault::{Entry, Label};
@@ -150,6 +152,32 @@ impl Shared {
             let _ = self.resync();
         }
         Ok(findings)
+    }
+
+    /// How many objects the tree waits for, needs and cannot list, or may yet get the other shards of.
+    pub(super) fn outstanding(&self) -> Result<usize> {
+        let (mut partial, listed) = (HashSet::new(), self.vault.inventory(Area::Flat)?);
+        if let Some(group) = self.group() {
+            partial.extend(group.survey(self.area())?.partial());
+        }
+        let (ledger, listed) = (self.ledger.lock(), HashSet::<Label>::from_iter(listed));
+        let state = self.state.lock();
+        let owners = state.pack_owners();
+        let is_over =
+            |writer| writer == self.writer || state.chains.get(writer).is_some_and(|it| it.is_over());
+        partial.retain(|label| match *label {
+            Label::Pack(_, number) => {
+                !state.tree.packs.contains_key(&number) && !owners.of(number).is_some_and(is_over)
+            }
+            Label::Log(_, entry) => !is_over(entry.writer) && !ledger.folds.has_replaced(entry),
+            _ => false,
+        });
+        let needed =
+            state.tree.packs.iter().filter(|(_, pack)| pack.stage == Stage::Committed && pack.live > 0);
+        let unlisted = needed.filter(|&(&number, pack)| {
+            state.carried_pack(number).is_none() && !listed.contains(&Label::Pack(pack.id, number))
+        });
+        Ok(partial.len() + unlisted.count() + state.waiting.values().sum::<usize>())
     }
 
     /// The members are listed first, so the tree has heard of every commit that can name what they hold.

@@ -8,6 +8,7 @@ mod faults;
 mod groups;
 mod migration;
 mod model;
+mod rekey;
 mod rig;
 mod room;
 mod small_writes;

@@ -22,6 +22,11 @@ impl ReleasedNode {
         let is_unsettled = shared.is_draining || self.was_changed_in_crash();
         let lacking: Vec<_> =
             self.parts().filter(|(_, part)| is_absent(part)).map(|(link, _)| link).collect();
+        // A drain would take it for a fragment.
+        let is_scarce = self.parts().count() - lacking.len() < shared.coder.needed;
+        if how == Inspect::Glance && is_scarce && !is_unsettled && !self.is_litter {
+            findings.push(Finding::damage("too few stores have it"));
+        }
         if how != Inspect::Glance && !is_unsettled && (lacking.is_empty() || !self.is_litter) {
             let lacking = lacking.into_iter().filter(|link| link.probe().is_ok());
             findings.extend(lacking.map(|link| in_store(link, "it is missing")));

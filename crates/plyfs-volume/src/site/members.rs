@@ -15,6 +15,7 @@ use super::Site;
 use super::member_store::MemberStore;
 use crate::grouping::Tree;
 use crate::home::Home;
+use crate::pointers::refuse_retired;
 use crate::remote::Remote;
 use crate::remotes::Purpose;
 use crate::vacancy::scheme_of;
@@ -152,6 +153,7 @@ impl Site {
     /// record again.
     fn recognise_by_objects(&self, tree: Tree<'_>, name: &str, url: &Url) -> Result<()> {
         let (places, remote) = (self.places(), self.places().remote(name, url, Purpose::Look)?);
+        refuse_retired(&remote, &self.stack(), self.stack_key()?)?;
         let store = remote.store.clone();
         let plan = Plan::Member(Member::new(name, move || Ok(store.clone())));
         let mut setup = Setup::new(plan, tree.name, self.tree_key(tree)?);

@@ -1,5 +1,6 @@
 //! `plyfs upgrade` and `plyfs rekey`.
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -79,13 +80,13 @@ impl Upgrade {
 
     /// `announce` runs once nothing is in the way, and before anything has changed.
     fn finish(&self, mut rewrite: Rewrite, announce: impl FnOnce(&Rewrite) -> Result, done: &str) -> Result {
-        // What is salvaged is named when it is moved.
-        let (first_look, watch) = (Watch { is_mute: self.salvage, ..Watch::default() }, Watch::default());
+        let watch = Watch::default();
         rewrite.salvage(self.salvage);
-        for device in first_look.during(|| rewrite.examine(&first_look))? {
+        for device in watch.during(|| rewrite.examine(&watch))? {
             tell("warning", &format!("the volume may be mounted on {device}, which has to mount it again"));
         }
         announce(&rewrite)?;
+        *watch.step.lock() = None;
         let purpose = rewrite.purpose();
         for folder in watch.during(|| rewrite.run(&watch))?.left_behind {
             let danger = if purpose == Purpose::Rekey { ", and an old key may open some of it" } else { "" };
@@ -94,7 +95,7 @@ impl Upgrade {
             tell("warning", &format!("{what}{danger}; look at it, and delete it"));
         }
         note(done);
-        match watch.problems.into_inner() {
+        match watch.problems.into_inner().len() {
             0 => Ok(()),
             _ => Err(Failure {
                 status: DAMAGE,
@@ -204,8 +205,8 @@ struct Watch {
     step: Mutex<Option<Step>>,
     entries: AtomicU64,
     bytes: AtomicU64,
-    problems: AtomicU64,
-    is_mute: bool,
+    /// Most are met twice: when all is read, and when it is moved.
+    problems: Mutex<HashSet<String>>,
 }
 
 impl Watch {
@@ -241,12 +242,10 @@ impl Observer for Watch {
     }
 
     fn found(&self, path: PathBuf, finding: Finding) {
-        if self.is_mute {
-            return;
-        }
-        self.problems.fetch_add(1, Relaxed);
         let is_of_all = path == Path::new("") && finding.entry.is_none();
         let text = if is_of_all { finding.problem } else { Located::new(path, finding).text() };
-        aside(|| tell("problem", &text));
+        if self.problems.lock().insert(text.clone()) {
+            aside(|| tell("problem", &text));
+        }
     }
 }

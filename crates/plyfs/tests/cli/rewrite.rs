@@ -227,6 +227,7 @@ fn a_device_that_was_offline_hands_in_its_work_with_the_new_passphrase() {
         proxy.set_outage(true);
         run(r#"PLYFS_PATIENCE=0.1 elsewhere ply mount $url mnt; echo theirs > mnt/both
             both 'mkdir made; echo late > made/late; echo more >> edited; rm gone; mv deep/er moved'
+            both 'touch -r note ../times; printf parrot 1<> note; touch -r ../times note'
             status 4 "$PLYFS" unmount mnt"#);
         proxy.set_outage(false);
         run(r#"ply mount $url mnt; echo ours > mnt/both; "$PLYFS" unmount mnt; rekey $url
@@ -241,6 +242,90 @@ fn a_device_that_was_offline_hands_in_its_work_with_the_new_passphrase() {
             scope.spawn(move || hand_in(flags));
         }
     });
+}
+
+#[test]
+fn new_bytes_that_a_device_has_lost_are_not_made_up_from_old_ones() {
+    let (scene, server) = (Scene::empty(), Webdav::start());
+    let proxy = Proxy::start(server.address());
+    let variables =
+        String::from_iter(Webdav::environment().iter().map(|(name, value)| format!(" {name}={value}")));
+    let url = format!("webdav://{}/v", proxy.address());
+    let run = |script: &str| scene.script(&format!("{TOOLS}export{variables} url={url}\n{script}"));
+    run(
+        r#"printf 'top = { kind = "encrypt", over = "store" }\nstore = { kind = "objects", url = "%s" }' $url > stack.toml
+        make_at $url --stack stack.toml
+        elsewhere ply mount $url mnt; cat mnt/deep/er/large > /dev/null; "$PLYFS" unmount mnt"#,
+    );
+    proxy.set_outage(true);
+    run(r#"PLYFS_PATIENCE=0.1 elsewhere ply mount $url mnt
+        head -c 200000 /dev/urandom | dd of=mnt/deep/er/large bs=50000 seek=1 conv=notrunc status=none
+        status 4 "$PLYFS" unmount mnt"#);
+    proxy.set_outage(false);
+    run(r#"rekey $url
+        find other-state other-cache -type f -size +500k | while read -r pack; do
+            dd if=/dev/zero of="$pack" bs=100000 seek=1 count=4 conv=notrunc status=none
+        done
+        says 'not handed in whole' elsewhere by new sync $url
+        by new export $url out; cmp in/deep/er/large out/deep/er/large; ls out/deep/er/large?*"#);
+}
+
+#[test]
+fn a_rekey_waits_for_shares_that_are_late() {
+    run(r#"make_volume --split a b; cp -a a a.early; cp -a b b.early; mkdir more
+        noise 200000 | tee in/late > more/late; elsewhere ply import vault more
+        # One sync client has brought what is new, and the other nothing.
+        cp -an a.early/. a; mv b b.late; mv b.early b
+        fails 'have not arrived whole' rekey vault
+        cp -an b.late/. b
+        pack=$(find b -type f -newer more/late -size +100k); mv "$pack" pack
+        fails 'have not arrived whole' rekey vault
+        mv pack "$pack"; rekey vault; cp new pw; whole vault"#);
+}
+
+#[test]
+fn damaged_history_leaves_no_rekey_unfinished() {
+    run(r#"ply init packed:a --kdf cheap; before=$(objects a); noise 900000 > in/large
+        for number in {1..300}; do touch "in/$(sha256sum <<< $number)"; done; ply import packed:a in
+        rot() { printf rot | dd of="$1" bs=1 seek=100 conv=notrunc status=none; }
+        # A damaged pack stops the first run, and the history rots before the second.
+        pack=a/$(cd a; ls -S $(added . "$before") | sed -n 1p); rot "$pack"; fails --salvage rekey packed:a
+        cp -a a backup; for object in $(find a/log -type f -size +5k); do rot "$object"; done
+        status 3 rekey packed:a --salvage 2> said; grep 'check --repair' said
+        for object in $(cd a; find log -type f -size +5k); do cp "backup/$object" "a/$object"; done
+        by new check packed:a --repair || equal $? 3; by new ls packed:a"#);
+}
+
+#[test]
+fn an_old_device_puts_no_volume_file_back() {
+    run(r#"make_volume --mirror "packed:$PWD/a" "packed:$PWD/b"; cp -a vault old; rekey vault
+        before=$(objects a; objects b); fails error elsewhere ply sync old
+        equal "$(objects a; objects b)" "$before""#);
+}
+
+#[test]
+fn an_upgrade_deletes_no_copy_that_it_could_not_read() {
+    with_sample(
+        "mirror-objects",
+        r#"ply import vault in; before=$(objects vault/b); echo only > in/only
+        mv vault/a a; ply import vault in || equal $? 4; mv a vault/a; cp -a vault/b good
+        for object in $(added vault/b "$before"); do
+            printf rot | dd of="vault/b/$object" bs=1 seek=100 conv=notrunc status=none
+        done
+        fails 'not current' elsewhere ply upgrade vault; fails 'not current' elsewhere ply upgrade vault --degraded
+        cp -a good/. vault/b; ply upgrade vault; equal "$(ply cat vault only)" only"#,
+    );
+    with_sample("mirror-objects", "rm -r vault/b; mkdir vault/b; ply upgrade vault --degraded; intact");
+}
+
+#[test]
+fn an_upgrade_names_an_entry_that_too_few_stores_have() {
+    with_sample(
+        "split",
+        r#"rm "$(find vault/a -maxdepth 1 -type l -print -quit)"
+        fails 'too few stores have it' ply upgrade vault
+        status 3 ply upgrade vault --salvage 2> said; grep 'too few stores have it' said"#,
+    );
 }
 
 #[test]

@@ -60,6 +60,11 @@ impl Survey {
         self.listed.holders.values().all(|holders| *holders == self.listed.there)
     }
 
+    /// The objects of which the members have too few shards.
+    pub(crate) fn partial(&self) -> impl Iterator<Item = Label> {
+        self.listed.objects().filter(|it| !self.listed.members.shape.is_enough(it.2)).map(|it| it.1)
+    }
+
     /// Adds packs that the tree needs, which perhaps only a member that is away has.
     pub(crate) fn expect(&mut self, packs: impl Iterator<Item = Label>) {
         for pack in packs {

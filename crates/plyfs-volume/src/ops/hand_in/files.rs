@@ -44,9 +44,30 @@ fn index(ply: &dyn Ply) -> (BTreeMap<PathBuf, Found>, Vec<PathBuf>) {
     (index.entries.into_inner(), index.unread.into_inner())
 }
 
-/// Whether two are one version of a file, as far as a rekey keeps that.
-fn is_alike(a: &Attr, b: &Attr) -> bool {
-    (a.kind, a.size, a.mtime) == (b.kind, b.size, b.mtime)
+/// Whether two are one version of a file, as far as this device has the bytes of `own`. A rekey keeps no ctime, and an
+/// edit may keep the size and the mtime.
+fn is_alike(own: &Found, other: &Found) -> bool {
+    let stamp = |attr: &Attr| (attr.kind, attr.size, attr.mtime);
+    let has_same_bytes = || -> Result<bool> {
+        let Ok(file) = own.node.open(Access::Read) else { return Ok(true) };
+        let (len, mut start) = (file.len()?, 0);
+        let lost = bytes::read(&*file, 0..len, |_, _| Ok(()))?.into_iter().map(|lost| lost.range);
+        for gap in lost.chain(std::iter::once(len..len)) {
+            let part = std::mem::replace(&mut start, gap.end)..gap.start;
+            if !part.is_empty() && !bytes::same_in([&*file, &*other.node.open(Access::Read)?], part)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    };
+    stamp(&own.attr) == stamp(&other.attr)
+        && match own.attr.kind {
+            Kind::File => has_same_bytes().unwrap_or(false),
+            Kind::Symlink => {
+                own.node.read_link().ok().is_none_or(|it| other.node.read_link().ok() == Some(it))
+            }
+            _ => true,
+        }
 }
 
 /// A copy's directory, its name for now, and the name that it is to get.
@@ -55,11 +76,13 @@ type Draft = (Arc<dyn Node>, OsString, OsString);
 struct Repeater<'a> {
     before: BTreeMap<PathBuf, Found>,
     target: &'a dyn Ply,
+    /// Whether the device has all that it has written, so that bytes which are out of reach have not changed.
+    has_all_new: bool,
     is_whole: AtomicBool,
 }
 
 /// Says whether every change has been repeated whole.
-pub(super) fn repeat(before: &dyn Ply, after: &dyn Ply, target: &dyn Ply) -> Result<bool> {
+pub(super) fn repeat([before, after]: [&dyn Ply; 2], has_all_new: bool, target: &dyn Ply) -> Result<bool> {
     let ((before, unread_before), (after, unread)) = (index(before), index(after));
     let is_unchanged = |path: &PathBuf| {
         let [old, new] =
@@ -68,7 +91,7 @@ pub(super) fn repeat(before: &dyn Ply, after: &dyn Ply, target: &dyn Ply) -> Res
     };
     let is_whole = unread.iter().all(|path| unread_before.contains(path) && is_unchanged(path)).into();
     let changed: Vec<_> = after.iter().filter(|(path, _)| !is_unchanged(path)).collect();
-    let repeater = Repeater { before, target, is_whole };
+    let repeater = Repeater { before, target, has_all_new, is_whole };
     let paths: HashMap<_, _> =
         repeater.before.iter().map(|(path, found)| (found.attr.serial, path)).collect();
     // All are made before any replaces another, from which one may have to be read.
@@ -96,7 +119,7 @@ pub(super) fn repeat(before: &dyn Ply, after: &dyn Ply, target: &dyn Ply) -> Res
             && !unread.iter().any(|dark| path.starts_with(dark))
     };
     for (path, found) in repeater.before.iter().rev().filter(|(path, _)| is_gone(path)) {
-        repeater.delete(path, &found.attr)?;
+        repeater.delete(path, found)?;
     }
     for (path, found) in changed.iter().filter(|(_, found)| found.attr.kind == Kind::Directory) {
         repeater.copy_metadata(found, &*repeater.directory(path)?);
@@ -128,7 +151,18 @@ impl Repeater<'_> {
     /// The volume's entry at `path`, if it is as the device had seen it.
     fn as_seen(&self, path: &Path) -> Result<Option<Found>> {
         let seen = self.before.get(path);
-        Ok(self.find(path)?.filter(|there| seen.is_some_and(|seen| is_alike(&seen.attr, &there.attr))))
+        Ok(self.find(path)?.filter(|there| seen.is_some_and(|seen| is_alike(seen, there))))
+    }
+
+    /// Whether all that cannot be read of a changed entry is as it was before.
+    fn lacks_only_old(&self, source: &Found) -> bool {
+        let is_old = |error: &Error| self.has_all_new && !error.is_damage();
+        let lost = || {
+            let file = source.node.open(Access::Read)?;
+            bytes::read(&*file, 0..file.len()?, |_, _| Ok(()))
+        };
+        source.attr.kind != Kind::File
+            || lost().map_or_else(|error| is_old(&error), |all| all.iter().all(|lost| is_old(&lost.error)))
     }
 
     fn lacks(&self, what: &str) {
@@ -150,13 +184,18 @@ impl Repeater<'_> {
     ) -> Result<Option<Draft>> {
         let (Some(above), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
         let (parent, serial) = (self.directory(above)?, source.attr.serial);
-        let is_taken = tree::optional(parent.lookup(name))?.is_some() && self.as_seen(path)?.is_none();
+        let is_sound = self.lacks_only_old(source);
+        if !is_sound {
+            self.lacks("this device has lost some of the bytes that it wrote");
+        }
+        let is_taken =
+            tree::optional(parent.lookup(name))?.is_some() && (!is_sound || self.as_seen(path)?.is_none());
         let other = conflict_name(name, serial);
         let is_same_node = origin.is_some_and(|origin| origin == path);
         for name in [name, &other] {
             // A file that has replaced another may have its size and its time.
             let there =
-                tree::optional(parent.lookup(name))?.filter(|there| is_alike(&there.attr, &source.attr));
+                tree::optional(parent.lookup(name))?.filter(|there| is_sound && is_alike(source, there));
             if let Some(there) = there.filter(|_| is_taken || is_same_node || !self.before.contains_key(path))
             {
                 self.copy_metadata(source, &*there.node);
@@ -164,14 +203,14 @@ impl Repeater<'_> {
                 return Ok(None);
             }
         }
-        let is_same_content = origin.is_some_and(|origin| is_alike(&self.before[origin].attr, &source.attr));
+        let is_same_content = origin.is_some_and(|origin| is_sound && is_alike(source, &self.before[origin]));
         if is_same_node && is_same_content {
             // Only its attributes were changed here, and elsewhere it has been changed or deleted.
             return Ok(None);
         }
         let draft = OsString::from(format!("{DRAFT}{:016x}", fingerprint(path)));
         tree::optional(parent.unlink(&draft))?;
-        let base = origin.map(|origin| self.as_seen(origin)).transpose()?.flatten();
+        let base = origin.filter(|_| is_sound).map(|origin| self.as_seen(origin)).transpose()?.flatten();
         if let Some(copy) = copies.get(&serial) {
             parent.link(&draft, &**copy)?;
         } else if let Some(copy) = self.copy(&*parent, &draft, source, base, is_same_content)? {
@@ -219,15 +258,15 @@ impl Repeater<'_> {
         Ok(Some(made.node))
     }
 
-    fn delete(&self, path: &Path, seen: &Attr) -> Result<()> {
+    fn delete(&self, path: &Path, seen: &Found) -> Result<()> {
         let (Some(above), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
         let Some((parent, there)) = self.find(above)?.zip(self.find(path)?) else { return Ok(()) };
         match there.attr.kind {
-            Kind::Directory if seen.kind == Kind::Directory => match parent.node.rmdir(name) {
+            Kind::Directory if seen.attr.kind == Kind::Directory => match parent.node.rmdir(name) {
                 Err(error) if error.is(Errno::NOTEMPTY) => Ok(()),
                 removed => removed,
             },
-            _ if is_alike(seen, &there.attr) => parent.node.unlink(name),
+            _ if is_alike(seen, &there) => parent.node.unlink(name),
             _ => Ok(()),
         }
     }

@@ -5,13 +5,14 @@
 
 mod files;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use plyfs_core::{Access, Errno, Ply};
 use plyfs_crypto::Key;
 use plyfs_objects::rekey::Move;
 use plyfs_objects::store::FileStore;
-use plyfs_objects::{Objects, Options};
+use plyfs_objects::{Objects, Options, Store};
 use plyfs_plies::encrypt::Keyring;
 use plyfs_plies::tower::Beneath;
 
@@ -78,9 +79,13 @@ impl HandIn {
 
 fn repeat(former: &Former, kept: &Handover, ply: &Assembly) -> plyfs_core::Result<()> {
     let (history, spool) = kept.stores()?;
-    let open = |store| old_stack(kept.tree(store)?, &ply.stack(), former);
-    let is_whole = match open(history).and_then(|before| Ok((before, open(spool.clone())?))) {
-        Ok((before, after)) => files::repeat(&*before, &*after, ply)?,
+    let open = || -> plyfs_core::Result<_> {
+        let (before, after) = (kept.tree(history)?, kept.tree(spool.clone())?);
+        let has_all_new = has_all_new(&before, &after, &*spool)?;
+        Ok((old_stack(before, &ply.stack(), former)?, old_stack(after, &ply.stack(), former)?, has_all_new))
+    };
+    let is_whole = match open() {
+        Ok((before, after, has_all_new)) => files::repeat([&*before, &*after], has_all_new, ply)?,
         Err(error) => {
             log::warn!("changes from before the volume's rekey cannot be read: {error}");
             false
@@ -93,6 +98,14 @@ fn repeat(former: &Former, kept: &Handover, ply: &Assembly) -> plyfs_core::Resul
         true => spool.discard(),
         false => spool.set_aside(),
     }
+}
+
+/// Whether `spool` has every pack that only `after` needs. One that was sent without its commit is gone.
+fn has_all_new(before: &Objects, after: &Objects, spool: &dyn Store) -> plyfs_core::Result<bool> {
+    let packs = |tree: &Objects| -> plyfs_core::Result<HashSet<_>> {
+        Ok(tree.content_of(None)?.into_iter().map(|(name, _)| name).collect())
+    };
+    Ok(packs(after)?.difference(&packs(before)?).all(|name| spool.get(name, 0..1).is_ok()))
 }
 
 /// The plies that stood on `tree`, with their old keys. No change of stores moves those.

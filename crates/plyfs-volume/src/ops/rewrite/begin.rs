@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use plyfs_core::Finding;
 use plyfs_core::Ply;
 use plyfs_crypto::{Cost, Key};
 
@@ -171,6 +172,7 @@ impl Rewrite {
                 let survey = Source::new(ply).examine(observer);
                 self.judge([survey.plain, survey.foreign, survey.damaged].map(|count| count.into_inner()))?;
             }
+            self.refuse_outstanding(ply, observer)?;
             let devices = ply.devices().into_iter().flatten();
             Ok(devices.filter(|it| it.is_mounted && it.is_counted && !it.is_this).map(|it| it.name).collect())
         })
@@ -186,6 +188,24 @@ impl Rewrite {
             return Err(Error::refused(message, "make some room in the stores"));
         }
         Ok(())
+    }
+
+    /// What has arrived only in part cannot be moved.
+    fn refuse_outstanding(&self, ply: &Assembly, observer: &dyn Observer) -> Result<()> {
+        // A released code can do without what one of its trees lacks, and has been read whole.
+        let trees = ply.site.trees.some(|_| !ply.stack().needs_upgrade());
+        let count: plyfs_core::Result<usize> = trees.iter().map(|open| open.tree.outstanding()).sum();
+        let why = match count.map_err(|error| self.stopped(&error))? {
+            0 => return Ok(()),
+            count => format!("{count} of its objects are lost, or have not arrived whole"),
+        };
+        if self.salvages {
+            observer.found(Default::default(), Finding::damage(why));
+            return Ok(());
+        }
+        let (verb, path) = (self.purpose().name(), self.old.places.name.display());
+        let hint = "let every sync client finish, or add --salvage to go on without them";
+        Err(Error::refused(format!("cannot {verb} {path}: {why}"), hint))
     }
 
     fn judge(&self, [plain, foreign, damaged]: [u64; 3]) -> Result<()> {

@@ -27,7 +27,9 @@ use self::note::{Note, Stage};
 use crate::document::Document;
 use crate::places::Places;
 use crate::site::{CHOOSE_HINT, Site};
-use crate::{Assembly, Claim, Condition, Error, ErrorKind, RecoveryKey, Result, Secret};
+use crate::{
+    Assembly, Claim, Condition, Error, ErrorKind, MemberHealth, ObjectOptions, RecoveryKey, Result, Secret,
+};
 
 /// What a rewrite is at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +123,7 @@ impl Rewrite {
             self.advance(Stage::Moved)?;
         }
         observer.step(Step::Finishing);
-        self.switch()
+        self.switch(observer)
     }
 
     /// Whether the tree stays as it is, and only its objects are sealed anew.
@@ -152,14 +154,16 @@ impl Rewrite {
         outcome.and_then(|outcome| closed.map(|()| outcome).map_err(|error| self.stopped(&error)))
     }
 
-    /// The same for the volume as any command would open it.
+    /// The same for the volume as `check` would open it, where no copy on this device hides damage in a store.
     fn with_usual<T>(
         &self,
         side: &Side,
         file: &Document,
         work: impl FnOnce(&Assembly) -> Result<T>,
     ) -> Result<T> {
-        self.with(Site::new(&self.claim.lend(&side.places, None), file, Some(&side.stack_key))?, side, work)
+        let mut claim = self.claim.lend(&side.places, None);
+        claim.use_objects(&ObjectOptions { checks: true, ..ObjectOptions::default() })?;
+        self.with(Site::new(&claim, file, Some(&side.stack_key))?, side, work)
     }
 
     fn with_both(&self, work: impl FnOnce(&Assembly, &Assembly) -> Result<()>) -> Result<()> {
@@ -174,23 +178,24 @@ impl Rewrite {
 
     /// A released group is read as it is, from whichever of its stores are current.
     fn bring_up_to_date(&self, ply: &Assembly) -> Result<()> {
-        if ply.stack().needs_upgrade() {
-            let apart = ply.lagging().into_values().find(|health| health.condition == Condition::Diverged);
-            return apart.map_or(Ok(()), |health| {
-                let message = format!("`{}` was changed apart from the other stores", health.name);
-                Err(Error::new(ErrorKind::Diverged, message, CHOOSE_HINT))
-            });
+        let is_released = ply.stack().needs_upgrade();
+        let (caught_up, lagging) = (if is_released { Ok(()) } else { ply.catch_up() }, ply.lagging());
+        if let Some(health) = lagging.values().find(|health| health.condition == Condition::Diverged) {
+            let message = format!("`{}` was changed apart from the other stores", health.name);
+            return Err(Error::new(ErrorKind::Diverged, message, CHOOSE_HINT));
         }
-        let caught_up = ply.catch_up();
-        match settle_everywhere(ply) {
-            // The old mirror needs no copy on a store that is being replaced.
-            Err(_)
-                if self.purpose() == Purpose::Upgrade && ply.stack().table == self.note.old.stack.table =>
-            {
-                Ok(())
-            }
-            settled => settled.map_err(|error| self.stopped(&error)).and(caught_up),
+        if is_released {
+            return Ok(());
         }
+        // The old mirror needs no copy on a store that is being replaced.
+        let is_old = ply.stack().table == self.note.old.stack.table;
+        let is_replaced = |(name, health): (&String, &MemberHealth)| {
+            health.condition == Condition::Missing && self.is_replaced(name)
+        };
+        if is_old && !lagging.is_empty() && lagging.iter().all(is_replaced) {
+            return ply.settle().map_err(|error| self.stopped(&error));
+        }
+        settle_everywhere(ply).map_err(|error| self.stopped(&error)).and(caught_up)
     }
 
     fn move_files(&self, observer: &dyn Observer) -> Result<()> {

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use plyfs_core::{Error, Finding, Result};
-use plyfs_objects::rekey::{self, Move};
+use plyfs_core::{Errno, Error, Finding, Result};
+use plyfs_objects::rekey::{self, Late, Move, Pace};
 use plyfs_objects::store::group::Group;
 use plyfs_plies::tower::Beneath;
 
 use super::{Observer, Rewrite, Role, Step, flush_everywhere};
+use crate::remote::Remote;
 
 struct Watch<'a> {
     groups: [&'a Group; 2],
@@ -36,6 +37,28 @@ impl rekey::Observer for Watch<'_> {
 
 impl Rewrite {
     pub(super) fn move_objects(&self, observer: &dyn Observer) -> crate::Result<()> {
+        let outcome = match self.move_at(Pace::Full, observer)? {
+            // A member that has filled up is behind for as long as its group is open.
+            Err(error) if error.is(Errno::NODEV) => self.move_at(Pace::OneByOne, observer)?,
+            outcome => outcome,
+        };
+        outcome.map_err(|error| self.stopped(&error))
+    }
+
+    /// What has come under the old key since the move.
+    pub(super) fn late_objects(&self) -> crate::Result<Late> {
+        let tree = self.note.old.stack.bare_tree().expect("only then are objects moved");
+        let site = self.site(Role::New)?;
+        let (new, key) = (site.open_group(tree, &Beneath::default(), true)?, site.tree_key(tree)?);
+        let old_key = Remote::tree_key(tree.name, &self.old.stack_key);
+        let late = flush_everywhere(&new)
+            .and_then(|()| Move::new((new.under(&old_key)?, &old_key), (new.clone(), &key)))
+            .and_then(|all| all.late(!self.salvages));
+        late.map_err(|error| self.stopped(&error))
+    }
+
+    /// The outer error is that of opening the groups.
+    fn move_at(&self, pace: Pace, observer: &dyn Observer) -> crate::Result<Result<()>> {
         let tree = self.note.old.stack.bare_tree().expect("only then are objects moved");
         let sites = [self.site(Role::Old)?, self.site(Role::New)?];
         let [old, new] = sites.each_ref().map(|site| site.open_group(tree, &Beneath::default(), true));
@@ -44,14 +67,13 @@ impl Rewrite {
         // An object would pass for lost if a member that has a part of it were away.
         let moved = rekey::Observer::confirm(&watch)
             .and_then(|()| Move::new((old.clone(), &keys[0]), (new.clone(), &keys[1])))
-            .and_then(|all| all.run(&watch));
-        let outcome = match moved {
+            .and_then(|all| all.run(pace, &watch));
+        Ok(match moved {
             Ok(0) => flush_everywhere(&old),
             Ok(_) => {
                 Err(Error::damage("all objects have been moved but the damaged ones, which are listed above"))
             }
             Err(error) => Err(error),
-        };
-        outcome.map_err(|error| self.stopped(&error))
+        })
     }
 }

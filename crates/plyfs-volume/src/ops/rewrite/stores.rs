@@ -15,7 +15,7 @@ use crate::mark::Mark;
 use crate::pointers::door;
 use crate::record::Record;
 use crate::vacancy::refuse_unfit;
-use crate::{Error, ErrorKind, LayerKind, Result, editions, remotes};
+use crate::{Error, ErrorKind, Layer, LayerKind, Result, editions, remotes};
 
 impl Rewrite {
     /// The folder of a store, if it bears the mark of either side.
@@ -42,6 +42,19 @@ impl Rewrite {
     /// A released group can gain no store, so an upgrade takes an empty one in the place of one that is lost.
     fn replaces_missing(&self) -> bool {
         self.claim.accepts_stale && self.purpose() == Purpose::Upgrade
+    }
+
+    /// Whether the ply `name`, which is missing, is to be done without. A tree that is there but does not open may have
+    /// what no other has.
+    pub(super) fn is_replaced(&self, name: &str) -> bool {
+        let is_empty = |store: &&Layer| match &store.kind {
+            LayerKind::Objects { url } => (self.old.places.remote(&store.name, url, remotes::Purpose::Look))
+                .and_then(|remote| remote.has_tree())
+                .is_ok_and(|has_tree| !has_tree),
+            _ => true,
+        };
+        self.replaces_missing()
+            && self.note.old.stack.layer(name).is_ok_and(|layer| layer.stores().iter().all(is_empty))
     }
 
     fn absent(&self, name: &str, why: &dyn std::fmt::Display) -> Error {

@@ -1,20 +1,21 @@
 //! The end of a rewrite: every store gets the new volume file, and loses all that belongs to the old one.
 
-use plyfs_objects::rekey::{member_key, purge};
+use plyfs_core::Finding;
+use plyfs_objects::rekey::{Late, member_key, purge};
 use plyfs_plies::folder::PRIVATE;
 
 use super::note::{self, Note};
 use super::staging::{LEFT_BEHIND, Remains, Staging};
-use super::{Outcome, Purpose, Rewrite, files};
+use super::{Observer, Outcome, Purpose, Rewrite, files};
 use crate::document::Document;
 use crate::home::Home;
 use crate::mark::Mark;
 use crate::record::Notes;
 use crate::remote::Remote;
-use crate::{Error, LayerKind, Result, copies, editions, objects_folder, remotes, state};
+use crate::{Error, ErrorKind, LayerKind, Result, copies, editions, objects_folder, remotes, state};
 
 impl Rewrite {
-    pub(super) fn switch(&self) -> Result<Outcome> {
+    pub(super) fn switch(&self, observer: &dyn Observer) -> Result<Outcome> {
         let (places, stack_key) = (&self.new.places, &self.new.stack_key);
         let mut file = self.note.put_in(self.note.new.clone(), stack_key);
         // Above the record that the new passphrase has led to so far.
@@ -32,12 +33,21 @@ impl Rewrite {
         if self.purpose() == Purpose::Upgrade {
             state::discard(&places.remotes.folders(), &self.note.old.stack, &file.stack, stack_key);
         }
-        self.with_usual(&self.new, &file, |ply| {
+        let opened = self.with_usual(&self.new, &file, |ply| {
             if !self.moves_objects() {
                 files::finish_top(ply).map_err(|error| self.stopped(&error))?;
             }
             self.bring_up_to_date(ply)
-        })?;
+        });
+        let is_damage = |error: &Error| matches!(error.kind(), ErrorKind::DamagedStore | ErrorKind::Stale);
+        match opened {
+            // All has been moved, and the note would keep out the command that mends this.
+            Err(error) if self.moves_objects() && (self.salvages || is_damage(&error)) => {
+                let problem = format!("{error}; run `plyfs check --repair`");
+                observer.found(Default::default(), Finding::damage(problem));
+            }
+            opened => opened?,
+        }
         editions::revise(places, &file, stack_key, |now| Ok(now.main.clone().with_extra(note::FIELD, None)))?;
         Ok(outcome)
     }
@@ -69,6 +79,7 @@ impl Rewrite {
     fn purge_objects(&self) -> Result<()> {
         let (places, stack) = (&self.old.places, &self.note.old.stack);
         let folders = self.folders()?;
+        let late = if self.moves_objects() { self.late_objects()? } else { Late::default() };
         for (tree, member) in
             stack.trees().into_iter().flat_map(|it| it.members().into_iter().map(move |m| (it, m)))
         {
@@ -81,7 +92,7 @@ impl Rewrite {
                 _ => continue,
             };
             let key = member_key(tree.name, &Remote::tree_key(tree.name, &self.old.stack_key), &member.name);
-            purge(store, &key).map_err(|error| self.stopped(&error))?;
+            purge(store, &key, &late).map_err(|error| self.stopped(&error))?;
         }
         for (name, url) in stack.urls().filter(|_| self.purpose() == Purpose::Rekey) {
             places.remote(name, url, remotes::Purpose::Use)?.release()?;
@@ -89,7 +100,7 @@ impl Rewrite {
         // Only now, since two of its stores may be one.
         for (name, url) in stack.urls().filter(|_| self.purpose() == Purpose::Rekey) {
             let remote = places.remote(name, url, remotes::Purpose::Use)?;
-            let purged = purge(remote.store, &Notes::key(&self.old.stack_key));
+            let purged = purge(remote.store, &Notes::key(&self.old.stack_key), &Late::default());
             purged.map_err(|error| Error::store("delete from", &remote.url, &error))?;
         }
         Ok(())
